@@ -1,0 +1,144 @@
+"""Gaussian mixtures: density, sampling, and fitting to a weighted sample."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.stats.weights import (
+    effective_size,
+    log_sum_exp,
+    systematic_resample,
+    weighted_covariance,
+)
+
+_LOG_2PI = float(np.log(2 * np.pi))
+_CELLS_AT_ONCE = 2**17  # keeps the temporaries of a density evaluation in the processor's cache
+
+
+def standard_normal_log_density(points: Floats) -> Floats:
+    return np.asarray(-0.5 * (np.einsum("nd,nd->n", points, points) + points.shape[1] * _LOG_2PI))
+
+
+def safe_cholesky(covariances: Floats) -> Floats:
+    """Cholesky factors of covariances that may be singular, as those of a ridge or a point are."""
+    variances = np.diagonal(covariances, axis1=-2, axis2=-1)
+    jitter = 1e-12 * variances + 1e-28
+    return np.linalg.cholesky(covariances + jitter[..., None] * np.eye(covariances.shape[-1]))
+
+
+@dataclass(frozen=True)
+class GaussianMixture:
+    weights: Floats  # (k,), summing to one
+    means: Floats  # (k, d)
+    factors: Floats  # lower Cholesky factors: (k, d, d), or (1, d, d) for one that all share
+
+    @property
+    def covariances(self) -> Floats:
+        return self.factors @ self.factors.swapaxes(1, 2)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        components = systematic_resample(self.weights, n, rng)
+        noise = rng.standard_normal((n, self.means.shape[1]))
+        if len(self.factors) == 1:
+            return np.asarray(self.means[components] + noise @ self.factors[0].T)
+        points = self.means[components]
+        for column in range(noise.shape[1]):
+            points += self.factors[components, :, column] * noise[:, column, None]
+        return points
+
+    def log_density(self, points: Floats) -> Floats:
+        width = len(self.means) * (1 if len(self.factors) == 1 else self.means.shape[1])
+        rows = max(8, _CELLS_AT_ONCE // width)
+        density = np.empty(len(points))
+        for start in range(0, len(points), rows):
+            part = slice(start, start + rows)
+            density[part] = log_sum_exp(self.component_log_densities(points[part]), axis=0)
+        return density
+
+    def component_log_densities(self, points: Floats) -> Floats:
+        """log(weight × density) of each component at each point, as (k, n)."""
+        centre, inverses, whitened_means, log_constants = self._whitening
+        k, d = self.means.shape
+        whitened = inverses.reshape(-1, d) @ (points - centre).T
+        if len(inverses) == 1:
+            from scipy.spatial.distance import cdist
+
+            squared = cdist(whitened_means, whitened.T, "sqeuclidean")
+        else:
+            gaps = whitened.reshape(k, d, -1) - whitened_means[:, :, None]
+            squared = np.einsum("kdn,kdn->kn", gaps, gaps)
+        return np.asarray(log_constants[:, None] - 0.5 * squared)
+
+    @cached_property
+    def _whitening(self) -> tuple[Floats, Floats, Floats, Floats]:
+        # Centring first keeps the digits of a mixture that is narrow and far from the origin.
+        centre = self.weights @ self.means
+        inverses = np.linalg.inv(self.factors)
+        whitened_means = (inverses @ (self.means - centre)[:, :, None])[:, :, 0]
+        log_determinants = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
+        with np.errstate(divide="ignore"):
+            log_constants = np.log(self.weights) - log_determinants - len(centre) * _LOG_2PI / 2
+        return centre, inverses, whitened_means, log_constants
+
+
+def fit_mixture(
+    points: Floats, weights: Floats, *, max_components: int = 8, iterations: int = 12
+) -> GaussianMixture:
+    """Weighted EM, doubling the number of components for as long as BIC improves.
+
+    Each doubling splits every component along its longest axis, so no random start is needed.
+    """
+    d = points.shape[1]
+    size = effective_size(weights)
+    free_parameters = 1 + d + d * (d + 1) / 2
+    covariance = weighted_covariance(points, weights)
+    best = GaussianMixture(np.ones(1), (weights @ points)[None], safe_cholesky(covariance[None]))
+
+    def information_criterion(mixture: GaussianMixture) -> float:
+        fit = size * float(weights @ mixture.log_density(points))
+        return float(len(mixture.weights) * free_parameters * np.log(size) - 2 * fit)
+
+    best_score = information_criterion(best)
+    candidate, components, setbacks = best, 2, 0
+    # A ring or a grid of modes gains nothing from the first split, so one setback is allowed.
+    while components <= min(max_components, size / (2 * free_parameters)) and setbacks < 2:
+        candidate = _split(candidate)
+        for _ in range(iterations):
+            candidate = _em_step(candidate, points, weights, size)
+        score = information_criterion(candidate)
+        if score < best_score:
+            best, best_score = candidate, score
+        else:
+            setbacks += 1
+        components *= 2
+    return best
+
+
+def _split(mixture: GaussianMixture) -> GaussianMixture:
+    variances, axes = np.linalg.eigh(mixture.covariances)
+    shift = 0.8 * np.sqrt(variances[:, -1:]) * axes[:, :, -1]
+    factors = safe_cholesky(mixture.covariances - shift[:, :, None] * shift[:, None, :])
+    return GaussianMixture(
+        np.tile(mixture.weights / 2, 2),
+        np.concatenate([mixture.means - shift, mixture.means + shift]),
+        np.concatenate([factors, factors]),
+    )
+
+
+def _em_step(
+    mixture: GaussianMixture, points: Floats, weights: Floats, size: float
+) -> GaussianMixture:
+    log_joint = mixture.component_log_densities(points)
+    shares = np.exp(log_joint - log_joint.max(axis=0))
+    shares *= weights / shares.sum(axis=0)
+    masses = shares.sum(axis=1)
+    alive = masses > 1e-9
+    shares, masses = shares[alive], masses[alive]
+    means = shares @ points / masses[:, None]
+    centred = points.T - means[:, :, None]
+    scatter = (centred * shares[:, None, :]) @ centred.swapaxes(1, 2)
+    # One point's worth of the pooled covariance stops a component collapsing on to a few points.
+    covariances = (scatter + scatter.sum(axis=0) / size) / (masses + 1 / size)[:, None, None]
+    return GaussianMixture(masses / masses.sum(), means, safe_cholesky(covariances))

@@ -1,0 +1,58 @@
+"""Weighted samples: normalising, effective size, moments, quantiles and resampling."""
+
+import numpy as np
+
+from retrodict.arrays import Floats, Ints
+
+
+def log_sum_exp(log_terms: Floats, axis: int = -1) -> Floats:
+    """Several times quicker than SciPy's on the small arrays that the methods pass."""
+    peak = np.max(log_terms, axis=axis, keepdims=True)
+    peak[~np.isfinite(peak)] = 0.0
+    with np.errstate(divide="ignore"):
+        total: Floats = np.log(np.exp(log_terms - peak).sum(axis=axis)) + peak.squeeze(axis)
+    return total
+
+
+def normalise(log_weights: Floats) -> Floats:
+    weights: Floats = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+    return weights
+
+
+def effective_size(weights: Floats) -> float:
+    """Kish's effective sample size. The weights need not sum to one."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def weighted_covariance(points: Floats, weights: Floats) -> Floats:
+    """The covariance of rows under weights that sum to one, without a small-sample correction."""
+    centred = points - weights @ points
+    covariance: Floats = (centred.T * weights) @ centred
+    return covariance
+
+
+def weighted_quantile(
+    values: Floats, weights: Floats, q: float | Floats, *, interpolate: bool = False
+) -> Floats:
+    """The least value with a share `q` of the weight at or below it.
+
+    With `interpolate`, each value stands at the middle of its weight and the steps are joined.
+    """
+    order = np.argsort(values, kind="stable")
+    order = order[weights[order] > 0]
+    values, weights = values[order], weights[order] / weights.sum()
+    cumulative = np.cumsum(weights)
+    if interpolate:
+        return np.asarray(np.interp(q, cumulative - weights / 2, values))
+    # Without the slack, rounding in the sum would push an exact hit on to the next value.
+    position = np.searchsorted(cumulative, np.asarray(q) - 1e-12)
+    return np.asarray(values[np.minimum(position, len(values) - 1)])
+
+
+def systematic_resample(weights: Floats, n: int, rng: np.random.Generator) -> Ints:
+    """`n` indices in random order, each drawn within one of its expected number of times."""
+    cumulative = np.cumsum(weights)
+    positions = (rng.random() + np.arange(n)) * (cumulative[-1] / n)
+    indices = np.searchsorted(cumulative, positions, side="right")
+    return rng.permutation(np.minimum(indices, len(weights) - 1))
