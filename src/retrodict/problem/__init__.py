@@ -1,0 +1,1 @@
+"""What is being calibrated: priors, summaries, distances and the `Problem` that joins them."""

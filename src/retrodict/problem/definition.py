@@ -1,0 +1,147 @@
+"""`Problem`: a prior, a simulator, the data and how they are compared."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import ProblemError, listing, whole_number
+from retrodict.problem.batching import call_on_one
+from retrodict.problem.distances import as_distance
+from retrodict.problem.layout import Layout, layout_of
+from retrodict.problem.prior import Prior
+from retrodict.problem.replicates import Reducer
+from retrodict.problem.target import Target
+
+
+class Problem:
+    """What to calibrate.
+
+    Args:
+        prior: each parameter's name, and its distribution or fixed value.
+        simulator: `f(params, rng)`, with a dict and a NumPy Generator; or `rd.batched(f)`.
+        observed: the data, in the form of the simulator's output.
+        summary: turns an output, and `observed` alike, into numbers of a fixed shape.
+        observed_summaries: in place of `observed`, when only the summaries are known.
+        distance: a built-in distance, or `f(simulated, observed)` on summaries.
+        constraint: `f(params) -> bool`. Points where it is false are never simulated.
+        replicates: the number of experiments that the observation is itself the mean of. So many
+            simulations are combined for each point. It is no way to cut noise: against a single
+            experiment, `replicates=3` makes 90% intervals cover only about 69%.
+        reduce: combines replicates in place of the mean, such as `np.median`.
+    """
+
+    def __init__(
+        self,
+        prior: Mapping[str, Any],
+        simulator: Callable[..., Any],
+        observed: Any = None,
+        *,
+        summary: Callable[[Any], Any] | None = None,
+        observed_summaries: Any = None,
+        distance: Any = None,
+        constraint: Callable[[Any], Any] | None = None,
+        replicates: int = 1,
+        reduce: Callable[..., Any] | None = None,
+    ) -> None:
+        _check_simulator(simulator)
+        if summary is not None and not callable(summary):
+            raise ProblemError("summary must be a function of the simulator's output.")
+        if observed is not None and observed_summaries is not None:
+            raise ProblemError("Give either observed or observed_summaries, not both.")
+        self.prior = prior
+        self.joint_prior = Prior(prior, constraint)
+        self.simulator = simulator
+        self.observed = observed
+        self.summary = summary
+        self.observed_summaries = observed_summaries
+        self.distance = None if distance is None else as_distance(distance)
+        self.constraint = constraint
+        self.replicates = whole_number("replicates", replicates)
+        self.reduce = reduce
+        if reduce is not None and self.replicates == 1:
+            raise ProblemError("reduce combines replicates, so it needs replicates of 2 or more.")
+
+        self._target: Target | None = None
+        # An observed mean of raw outputs is matched by reducing raw outputs, then summarising.
+        self.reduces_outputs = self.replicates > 1 and summary is not None and observed is not None
+        if observed is not None or observed_summaries is not None:
+            given = observed_summaries if observed is None else self._summarise_observed()
+            self._target = Target.of(given)
+            if self.distance is not None:
+                self.distance.check(self._target)
+        if self.replicates > 1 and self._target is not None:
+            layout = self._output_layout() if self.reduces_outputs else self._target.layout
+            self._reducer = Reducer(reduce or np.mean, layout)
+            self._reducer(np.ones((1, self.replicates, layout.size)))
+
+    @property
+    def target(self) -> Target:
+        """The observed summaries."""
+        if self._target is None:
+            raise ProblemError("The problem has no data: give observed or observed_summaries.")
+        return self._target
+
+    def replace(self, **changes: Any) -> "Problem":
+        """The same problem with some arguments changed, such as other data."""
+        arguments = {name: getattr(self, name) for name in inspect.signature(Problem).parameters}
+        if "observed" in changes or "observed_summaries" in changes:
+            arguments.update(observed=None, observed_summaries=None)
+        return Problem(**(arguments | changes))
+
+    def combine(self, summaries: Floats, outputs: Callable[[int], Any]) -> Floats:
+        """One row of summaries for each point's consecutive replicates; NaN if any failed."""
+        r, target = self.replicates, self.target
+        grouped = summaries.reshape(-1, r, summaries.shape[1])
+        whole = np.flatnonzero(np.isfinite(grouped).all(axis=(1, 2)))
+        combined = np.full((len(grouped), summaries.shape[1]), np.nan)
+        if not self.reduces_outputs:
+            combined[whole] = self._reducer(grouped[whole])
+            return combined
+        layout = self._reducer.layout
+        for point in whole.tolist():
+            raw = np.array([layout.flatten(outputs(point * r + j)) for j in range(r)])
+            reduced = layout.read(self._reducer(raw[None])[0])
+            combined[point] = target.layout.flatten(self.summarise(reduced))
+        return combined
+
+    def summarise(self, output: Any) -> Any:
+        return output if self.summary is None else call_on_one(self.summary, output)
+
+    def _summarise_observed(self) -> Any:
+        try:
+            return self.summarise(self.observed)
+        except Exception as error:
+            raise ProblemError(
+                f"summary raised {type(error).__name__} on the observed data: {error}. They must "
+                "have the form of one simulation's output; if they are summaries already, pass "
+                "them as observed_summaries."
+            ) from error
+
+    def _output_layout(self) -> Layout:
+        try:
+            return layout_of(self.observed)
+        except ProblemError as error:
+            raise ProblemError(
+                "With replicates, `observed` is the mean of several outputs, but outputs of this "
+                "form have no mean. Pass the experiments' mean summaries as observed_summaries."
+            ) from error
+
+    def __repr__(self) -> str:
+        data = "no data" if self._target is None else listing(self._target.names)
+        return f"Problem(parameters: {listing(self.prior)}; summaries: {data})"
+
+
+def _check_simulator(simulator: Any) -> None:
+    if not callable(simulator):
+        raise ProblemError(f"The simulator must be a function f(params, rng), not {simulator!r}.")
+    try:
+        inspect.signature(getattr(simulator, "function", simulator)).bind("params", "rng")
+    except ValueError:  # compiled functions may have no signature
+        pass
+    except TypeError as error:
+        raise ProblemError(
+            f"The simulator must take two arguments, (params, rng): {error}."
+        ) from None

@@ -1,0 +1,90 @@
+"""Digests of the user's functions and values, the same in every process."""
+
+import ast
+import functools
+import hashlib
+import inspect
+import linecache
+from collections.abc import Mapping
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from retrodict.problem.batching import Batched
+from retrodict.problem.distributions import label
+
+
+def describe_code(function: Any) -> dict[str, Any] | None:
+    """A function's name and a digest of its source, blind to comments and to layout.
+
+    An object with a `fingerprint()` method describes itself, as one that runs files must.
+    """
+    if function is None:
+        return None
+    if hasattr(function, "fingerprint"):
+        return {"name": type(function).__name__, **function.fingerprint()}
+    if isinstance(function, Batched):
+        return {**(describe_code(function.function) or {}), "block_size": function.block_size}
+    if isinstance(function, functools.partial):
+        arguments = digest_value([function.args, function.keywords])
+        return {**(describe_code(function.func) or {}), "arguments": arguments}
+    function = inspect.unwrap(getattr(function, "py_func", function))
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    code = getattr(function, "__code__", None)
+    name = getattr(function, "__name__", type(function).__name__)
+    return {"name": name, "source": _digest(_source(code) if code else name)}
+
+
+def _source(code: CodeType) -> str:
+    """The text of a function alone: the rest of a lambda's line may hold the budget."""
+    text = "".join(linecache.getlines(code.co_filename))
+    nodes = _functions_in(text).get((code.co_name, code.co_firstlineno))
+    return "\n".join(map(ast.unparse, nodes)) if nodes else _bytecode(code)
+
+
+@functools.lru_cache(maxsize=16)
+def _functions_in(text: str) -> dict[tuple[str, int], list[ast.AST]]:
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:  # a notebook cell with magics
+        return {}
+    found: dict[tuple[str, int], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            place = ("<lambda>", node.lineno)
+        elif isinstance(node, ast.FunctionDef):
+            place = (node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)]))
+        else:
+            continue
+        found.setdefault(place, []).append(node)
+    return found
+
+
+def _bytecode(code: CodeType) -> str:
+    constants = [
+        _bytecode(value) if isinstance(value, CodeType) else digest_value(value)
+        for value in code.co_consts
+    ]
+    return repr((code.co_code, code.co_names, constants))
+
+
+def digest_value(value: Any) -> str:
+    if hasattr(value, "to_csv"):
+        return _digest(value.to_csv())
+    if isinstance(value, Mapping):
+        return digest_value(sorted(value.items(), key=lambda item: str(item[0])))
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind == "O":
+            return digest_value(value.tolist())
+        return _digest(f"{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}")
+    if isinstance(value, list | tuple):
+        return _digest(repr([digest_value(part) for part in value]))
+    if isinstance(value, set | frozenset):
+        return _digest(repr(sorted(map(digest_value, value))))
+    return _digest(repr(describe_code(value) if inspect.isfunction(value) else label(value)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
