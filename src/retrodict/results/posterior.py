@@ -1,0 +1,155 @@
+"""A posterior as weighted particles. Everything computed from it uses the weights."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retrodict.arrays import Array, Floats, Ints
+from retrodict.errors import SettingsError, number_within, suggestion, whole_number
+from retrodict.problem.prior import Parameter, Prior
+from retrodict.stats.weights import effective_size, systematic_resample, weighted_quantile
+from retrodict.store import codecs
+
+_SUMMARY_QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A method's posterior, in the prior's normal coordinates."""
+
+    z: Floats
+    weights: Floats  # need not sum to one
+    # Where the weights would overstate it: copies of a particle, or steps of a chain.
+    ess: float | None = None
+    # More about each draw: `chain`, or `point`, its row among all the points simulated.
+    labels: Mapping[str, Ints] = field(default_factory=dict)
+
+
+class Posterior:
+    """`particles`, one column per parameter, and their `weights`, which sum to one."""
+
+    def __init__(
+        self, draws: Draws, columns: Mapping[str, Array], parameters: Sequence[Parameter]
+    ) -> None:
+        self.draws = draws
+        self.parameters = list(parameters)
+        self.weights: Floats = draws.weights / draws.weights.sum()
+        self.ess = effective_size(self.weights) if draws.ess is None else float(draws.ess)
+        self._columns = dict(columns)
+
+    @classmethod
+    def from_draws(cls, draws: Draws, prior: Prior) -> "Posterior":
+        return cls(draws, prior.table(prior.values(draws.z)), prior.parameters)
+
+    @cached_property
+    def particles(self) -> pd.DataFrame:
+        return pd.DataFrame(self._columns, copy=True)
+
+    def mean(self) -> pd.Series:
+        """By parameter. Those whose values are text have `probabilities` instead."""
+        return pd.Series({name: self._mean(x) for name, x in self._numeric.items()}, dtype=float)
+
+    def sd(self) -> pd.Series:
+        # With equal weights this is the usual divisor n − 1. One particle has no spread to give.
+        divisor = 1 - self.weights @ self.weights or math.nan
+        deviations = {name: x - self._mean(x) for name, x in self._numeric.items()}
+        variances = {name: self.weights @ x**2 / divisor for name, x in deviations.items()}
+        return pd.Series(variances, dtype=float) ** 0.5
+
+    def quantile(self, q: float | Sequence[float]) -> Any:
+        """A Series by parameter; for several `q`, a DataFrame with a row for each."""
+        levels = np.array([number_within("q", one, 0, 1, ends=True) for one in np.atleast_1d(q)])
+        is_real = {parameter.name: parameter.kind == "real" for parameter in self.parameters}
+        columns = {
+            name: weighted_quantile(x, self.weights, levels, interpolate=is_real[name])
+            for name, x in self._numeric.items()
+        }
+        table = pd.DataFrame(columns, index=levels, dtype=float)
+        return table if np.ndim(q) else table.iloc[0]
+
+    def probabilities(self, name: str) -> pd.Series:
+        """The probability of each value of a categorical or integer parameter."""
+        parameter = next((p for p in self.parameters if p.name == name), None)
+        if parameter is None:
+            raise SettingsError(f"No parameter is named {name!r}.{suggestion(name, self._columns)}")
+        found = pd.Series(self.weights, name=name).groupby(self._columns[name]).sum()
+        return found.reindex(parameter.choices, fill_value=0.0) if parameter.choices else found
+
+    def summary(self) -> pd.DataFrame:
+        """The mean, sd, median and 90% interval of each parameter that is not fixed.
+
+        A value of a categorical parameter has a row of its own, whose mean is its probability.
+        """
+        quantiles = self.quantile(list(_SUMMARY_QUANTILES.values())).T
+        table = pd.concat([self.mean(), self.sd(), quantiles], axis=1)
+        rows: dict[str, list[float]] = {}
+        for parameter in self.parameters:
+            if parameter.role == "fixed":
+                continue
+            if parameter.name in table.index:
+                rows[parameter.name] = table.loc[parameter.name].tolist()
+            if parameter.kind == "choice":
+                for value, share in self.probabilities(parameter.name).items():
+                    rows[f"P({parameter.name} = {value})"] = [share] + [math.nan] * 4
+        return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", *_SUMMARY_QUANTILES])
+
+    def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
+        """Equally weighted draws. A particle recurs no more often than its weight demands."""
+        rows = systematic_resample(self.weights, whole_number("n", n), np.random.default_rng(seed))
+        return pd.DataFrame({name: column[rows] for name, column in self._columns.items()})
+
+    def to_bytes(self) -> bytes:
+        return codecs.to_parquet(
+            {
+                "parameters": codecs.struct_column(self._columns),
+                "weight": self.draws.weights,
+                "z": codecs.matrix_column(self.draws.z),
+                **self.draws.labels,
+            }
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes, parameters: Sequence[Parameter], ess: float) -> "Posterior":
+        table = codecs.from_parquet(content)
+        columns = {name: table[name].chunk(0) for name in table.column_names}
+        values = codecs.column_struct(columns.pop("parameters"))
+        z, weights = codecs.column_matrix(columns.pop("z")), columns.pop("weight").to_numpy()
+        labels = {name: column.to_numpy() for name, column in columns.items()}
+        return cls(Draws(z, weights, ess, labels), values, parameters)
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self._readable_summary().to_string()}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._headline())}</p>{self._readable_summary().to_html()}"
+
+    def _headline(self) -> str:
+        return f"Posterior: {len(self.weights):,} particles, effective sample size {self.ess:,.0f}"
+
+    def _readable_summary(self) -> pd.DataFrame:
+        summary = self.summary()
+        rows = [[_to_precision(x, row["sd"]) for x in row] for _, row in summary.iterrows()]
+        return pd.DataFrame(rows, summary.index, summary.columns)
+
+    def _mean(self, x: Floats) -> float:
+        # About one of the values, so that a constant comes back exactly.
+        return float(x[0] + self.weights @ (x - x[0]))
+
+    @cached_property
+    def _numeric(self) -> dict[str, Floats]:
+        return {n: x.astype(float) for n, x in self._columns.items() if x.dtype.kind in "biuf"}
+
+
+def _to_precision(value: float, sd: float) -> str:
+    """As many digits as show the sd to three, so that a narrow interval has distinct ends."""
+    if math.isnan(value):
+        return ""
+    has_scale = 0 < sd < abs(value) < math.inf
+    extra = math.floor(math.log10(abs(value))) - math.floor(math.log10(sd)) if has_scale else 0
+    return f"{value:#.{min(3 + extra, 15)}g}".rstrip(".")

@@ -1,0 +1,59 @@
+"""result.json and the posteriors beside it: what a run has found so far."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from retrodict.results.findings import Finding
+from retrodict.store import codecs
+from retrodict.store.folder import Folder
+
+RESULT = "result.json"
+POSTERIOR = "posterior.parquet"
+DETAILS = "details.npz"
+UNFINISHED = "unfinished"
+
+
+def stage_file(stage: int) -> str:
+    return f"stages/{stage:04}.parquet"
+
+
+@dataclass
+class StageRecord:
+    row: dict[str, Any]
+    # The file of the posterior after this stage, if it has one, and that posterior's ESS.
+    posterior: str | None = None
+    ess: float | None = None
+    # A stage that the run stopped in is taken up again when the run is continued.
+    is_complete: bool = True
+
+
+@dataclass
+class Result:
+    stop_reason: str = UNFINISHED
+    explanation: str = "it is still running, or it was interrupted"
+    stages: list[StageRecord] = field(default_factory=list)
+    seconds: float = 0.0
+    # Calls in a row that have begun without ending: one that is running, and any that died.
+    unclosed_calls: int = 0
+    # The rest is set when the run finishes.
+    simulations: int = 0
+    ess: float | None = None
+    epsilon: float | None = None
+    findings: list[Finding] = field(default_factory=list)
+    has_details: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self.stop_reason != UNFINISHED
+
+    def save(self, folder: Folder) -> None:
+        folder.replace(RESULT, codecs.to_json(asdict(self), indent=1))
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Result":
+        if not folder.size(RESULT):
+            return cls()
+        content = codecs.from_json(folder.read(RESULT))
+        content["stages"] = [StageRecord(**stage) for stage in content["stages"]]
+        content["findings"] = [Finding(**finding) for finding in content["findings"]]
+        return cls(**content)

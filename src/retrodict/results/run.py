@@ -1,0 +1,264 @@
+"""`Run`: a posterior, the simulations behind it, its cost and its verdict."""
+
+import copy
+import html
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from retrodict.errors import ProblemError, SettingsError, StoreError
+from retrodict.problem.definition import Problem
+from retrodict.problem.distances import Distance
+from retrodict.problem.fingerprint import (
+    describe_problem,
+    differences,
+    rebuild_distance,
+    rebuild_prior,
+    rebuild_target,
+)
+from retrodict.problem.prior import Parameter, Prior
+from retrodict.problem.target import Target
+from retrodict.results.findings import Finding, Verdict
+from retrodict.results.posterior import Posterior
+from retrodict.results.record import DETAILS, POSTERIOR, Result
+from retrodict.results.tables import simulation_table
+from retrodict.store import codecs
+from retrodict.store.folder import DiskFolder, Folder
+from retrodict.store.journal import Batch, Journal, read_output
+from retrodict.store.manifest import Manifest
+from retrodict.store.seeds import Seeds
+
+
+class Run:
+    """A run as it stood when it was returned or loaded."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        manifest: Manifest,
+        journal: Journal,
+        result: Result,
+        posterior: Posterior | None,
+        details: dict[str, Any],
+        problem: Problem | None = None,
+    ) -> None:
+        self.folder, self.manifest, self.journal, self.result = folder, manifest, journal, result
+        self._posterior = posterior
+        self.details = details
+        self.problem = problem
+
+    @classmethod
+    def read(cls, folder: Folder, problem: Problem | None = None) -> "Run":
+        manifest = Manifest.read(folder)
+        result = Result.read(folder)
+        run = cls(folder, manifest, Journal(folder), result, None, {}, problem)
+        if result.ess is not None:
+            run._posterior = Posterior.from_bytes(
+                folder.read(POSTERIOR), run.parameters, result.ess
+            )
+        elif reached := [stage for stage in result.stages if stage.posterior]:
+            run._posterior = run.posterior_at(reached[-1].row["stage"])
+        if result.has_details:
+            run.details = codecs.from_npz(folder.read(DETAILS))
+        return run
+
+    def with_result(self, result: Result, posterior: Posterior, details: dict[str, Any]) -> "Run":
+        """Another reading of the same simulations. Nothing is written."""
+        run = copy.copy(self)
+        run.result, run._posterior, run.details = result, posterior, details
+        return run
+
+    @property
+    def has_posterior(self) -> bool:
+        return self._posterior is not None
+
+    @property
+    def posterior(self) -> Posterior:
+        """The result or, while the run is unfinished, that of its last complete stage."""
+        if self._posterior is None:
+            raise StoreError(
+                f"This run has no posterior yet: {self.n_simulations:,} simulations have finished, "
+                "but no stage has. Repeat the call that started it to resume."
+            )
+        return self._posterior
+
+    def posterior_at(self, stage: int) -> Posterior:
+        """The posterior after a stage. Stages count from 1, and −1 is the last."""
+        records = self.result.stages
+        numbers = [record.row["stage"] for record in records]
+        if stage not in numbers and stage not in range(-len(numbers), 0):
+            raise SettingsError(f"There is no stage {stage!r}. This run has the stages {numbers}.")
+        record = records[stage if stage < 0 else numbers.index(stage)]
+        if record.posterior == POSTERIOR:
+            return self.posterior
+        if record.posterior is None or record.ess is None:
+            raise SettingsError(f"Stage {stage} of this run gave no posterior of its own.")
+        return Posterior.from_bytes(self.folder.read(record.posterior), self.parameters, record.ess)
+
+    @property
+    def stages(self) -> pd.DataFrame:
+        """One row for each generation or round."""
+        rows = [stage.row for stage in self.result.stages]
+        return pd.DataFrame(rows, index=[row["stage"] for row in rows])
+
+    @cached_property
+    def simulations(self) -> pd.DataFrame:
+        """Every finished simulation: id, stage, parameters, summaries, status, seed, message."""
+        return self._table(only_failures=False)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """The failed simulations: id, stage, parameters, status, seed, message, traceback."""
+        return self._table(only_failures=True)
+
+    def outputs(self, ids: Iterable[int] | None = None) -> dict[int, Any]:
+        """Raw outputs by simulation id, from a run made with `keep_outputs=True`."""
+        wanted = None if ids is None else set(ids)
+        outputs = {
+            simulation: read_output(output)
+            for batch in range(len(self.journal.records))
+            for outcomes in self.journal.outcomes(batch)
+            for simulation, output in outcomes.outputs.items()
+            if wanted is None or simulation in wanted
+        }
+        if not outputs and not self.manifest.options["keep_outputs"]:
+            raise SettingsError("This run kept no raw outputs. Calibrate with keep_outputs=True.")
+        return outputs
+
+    def to_arviz(self, draws: int | None = None, seed: int = 0) -> Any:
+        """An xarray DataTree of equally weighted draws: by default, as many as the ESS."""
+        from retrodict.results.inference_data import to_data_tree
+
+        return to_data_tree(self, draws, seed)
+
+    def batches(self) -> Iterator[Batch]:
+        """The points behind the posterior, with their proposals and summaries, as arrays."""
+        return self.journal.batches(self.manifest.legs[-1].first_batch)
+
+    @property
+    def verdict(self) -> Verdict:
+        if not self.result.is_finished:
+            message = "The run has not finished, so its posterior is too wide and unchecked."
+            return Verdict([Finding("unfinished", f"{message} Repeat the call to resume it.")])
+        return Verdict(sorted(self.result.findings, key=lambda finding: finding.level != "warning"))
+
+    @property
+    def n_simulations(self) -> int:
+        return self.journal.finished
+
+    @property
+    def n_failed(self) -> int:
+        return self.journal.failed
+
+    @property
+    def stop_reason(self) -> str:
+        """One of "budget", the name of the stopping rule that was met, and "unfinished"."""
+        return self.result.stop_reason
+
+    @property
+    def epsilon(self) -> float | None:
+        """The tolerance that the posterior has reached, for methods that have one."""
+        return self.result.epsilon
+
+    @property
+    def path(self) -> Path | None:
+        return self.folder.path
+
+    @property
+    def seed(self) -> int:
+        return self.manifest.seed
+
+    @property
+    def budget(self) -> int:
+        return self.manifest.legs[-1].budget
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """The method's name, under "type", and its settings with the defaults filled in."""
+        return self.manifest.legs[-1].method
+
+    @property
+    def description(self) -> str:
+        return self.manifest.description
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self.manifest.tags)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return [Parameter(**parameter) for parameter in self.manifest.parameters]
+
+    @cached_property
+    def target(self) -> Target:
+        """The observed summaries and their names."""
+        return self.problem.target if self.problem else rebuild_target(self.manifest.problem)
+
+    @cached_property
+    def prior(self) -> Prior:
+        prior = self.problem.joint_prior if self.problem else rebuild_prior(self.manifest.problem)
+        return prior or self.require_problem("This prior, which involves your code,").joint_prior
+
+    @property
+    def given_distance(self) -> Distance | None:
+        """The distance that the problem named, if it named one."""
+        description = self.manifest.problem["distance"]
+        built_in = description and rebuild_distance(description)
+        if description and not built_in:
+            return self.require_problem("Your own distance").distance
+        return built_in or None
+
+    def require_problem(self, purpose: str) -> Problem:
+        if self.problem is None:
+            raise ProblemError(
+                f"{purpose} needs the problem, which a run does not store. "
+                "Load it with rd.load(path, problem=...)."
+            )
+        return self.problem
+
+    def _table(self, *, only_failures: bool) -> pd.DataFrame:
+        block_size = self.manifest.problem["simulator"].get("block_size", 1)
+        return simulation_table(
+            self.journal,
+            Seeds(self.seed, self.manifest.purpose, block_size),
+            [parameter.name for parameter in self.parameters],
+            self.target.names,
+            only_failures=only_failures,
+        )
+
+    def _facts(self) -> list[str]:
+        failed = f", {self.n_failed:,} failed" if self.n_failed else ""
+        tolerance = "" if self.epsilon is None else f", at tolerance {self.epsilon:.4g}"
+        return [
+            f"{self.method['type']}, seed {self.seed}" + (f", in {self.path}" if self.path else ""),
+            f"Cost: {self.n_simulations:,} of {self.budget:,} simulations{failed}, "
+            f"{self.result.seconds:,.1f} s",
+            f"Stopped ({self.stop_reason}): {self.result.explanation}{tolerance}",
+        ]
+
+    def __repr__(self) -> str:
+        posterior = repr(self.posterior) if self.has_posterior else "No posterior yet."
+        return "\n\n".join([posterior, "\n".join(self._facts()), repr(self.verdict)])
+
+    def _repr_html_(self) -> str:
+        posterior = self.posterior._repr_html_() if self.has_posterior else ""
+        facts = "<br>".join(map(html.escape, self._facts()))
+        return f"{posterior}<p>{facts}</p>{self.verdict._repr_html_()}"
+
+
+def load(path: str | os.PathLike[str], problem: Problem | None = None) -> Run:
+    """Open a run, finished or not. Only what needs the user's code needs `problem`."""
+    run = Run.read(DiskFolder(path), problem)
+    if problem is not None:
+        changed = differences(run.manifest.problem, describe_problem(problem))
+        # Nothing is simulated into a loaded run, so an edited simulator does it no harm.
+        changed.pop("simulator", None)
+        if changed:
+            raise ProblemError(
+                f"The run in {run.path} is of another problem: {'; '.join(changed.values())}."
+            )
+    return run

@@ -1,0 +1,68 @@
+"""The journal as tables of simulations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from retrodict.arrays import Array
+from retrodict.store.journal import Journal
+from retrodict.store.seeds import Seeds
+
+_OWN_COLUMNS = ("id", "stage", "status", "seed", "message", "traceback")
+
+
+def simulation_table(
+    journal: Journal,
+    seeds: Seeds,
+    parameter_names: Sequence[str],
+    summary_names: Sequence[str],
+    *,
+    only_failures: bool = False,
+) -> pd.DataFrame:
+    """One row for each finished simulation, in order of id.
+
+    A parameter or summary whose name is taken becomes `parameter:name` or `summary:name`.
+    """
+    n = journal.failed if only_failures else journal.finished
+    ids, stages, seed_column = (np.empty(n, np.int64) for _ in range(3))
+    summaries = np.empty((n, 0 if only_failures else len(summary_names)))
+    texts = {name: np.empty(n, object) for name in ("status", "message", "traceback")}
+    for name, column in texts.items():
+        column.fill("ok" if name == "status" else "")
+    parameters: dict[str, list[Array]] = {name: [] for name in parameter_names}
+
+    filled = 0
+    for index, record in enumerate(journal.records):
+        if not (record.failed if only_failures else record.finished):
+            continue
+        batch_start = filled
+        for outcomes in journal.outcomes(index):
+            kept = np.array(sorted(outcomes.failures), int) if only_failures else outcomes.ids
+            rows = slice(filled, filled + len(kept))
+            ids[rows] = kept
+            if not only_failures:
+                summaries[rows] = outcomes.summaries
+            for simulation, failure in outcomes.failures.items():
+                row = filled + np.searchsorted(kept, simulation)
+                for column, text in zip(texts.values(), failure, strict=True):
+                    column[row] = text
+            filled += len(kept)
+        rows = slice(batch_start, filled)
+        stages[rows] = record.stage
+        seed_column[rows] = seeds.of(ids[rows], record.first_id)
+        points = (ids[rows] - record.first_id) * record.entry["points"] // record.simulations
+        for name, column in journal.parameters(index).items():
+            parameters[name].append(column[points])
+
+    left: dict[str, Array] = {"id": ids, "stage": stages}
+    for name, parts in parameters.items():
+        header = f"parameter:{name}" if name in _OWN_COLUMNS else name
+        left[header] = np.concatenate(parts) if parts else np.empty(0)
+    right = {"status": texts["status"], "seed": seed_column, "message": texts["message"]}
+    if only_failures:
+        return pd.DataFrame(left | right | {"traceback": texts["traceback"]})
+    taken = {*left, *_OWN_COLUMNS}
+    headers = [f"summary:{name}" if name in taken else name for name in summary_names]
+    middle = pd.DataFrame(summaries, columns=headers, copy=False)
+    return pd.concat([pd.DataFrame(left, copy=False), middle, pd.DataFrame(right)], axis=1)

@@ -1,0 +1,40 @@
+"""A method's state between two steps. It only saves time: the journal can rebuild it."""
+
+from dataclasses import dataclass
+from typing import Any
+from zipfile import BadZipFile
+
+from retrodict.store import codecs
+from retrodict.store.folder import Folder
+from retrodict.store.journal import Journal
+
+_FILE = "checkpoint.npz"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: Any
+    step: int
+    stage: int
+    next_batch: int
+    first_batch: int
+
+    def save(self, folder: Folder) -> None:
+        folder.replace(_FILE, codecs.to_npz(vars(self)))
+
+    @classmethod
+    def read(cls, folder: Folder, journal: Journal) -> "Checkpoint | None":
+        """The checkpoint, unless it is missing, damaged, or ahead of a journal that was cut."""
+        if not folder.size(_FILE):
+            return None
+        try:
+            checkpoint = cls(**codecs.from_npz(folder.read(_FILE)))
+        except (BadZipFile, ValueError, EOFError):
+            return None
+        behind = journal.records[checkpoint.first_batch : checkpoint.next_batch]
+        is_backed = len(behind) == checkpoint.next_batch - checkpoint.first_batch
+        return checkpoint if is_backed and all(record.is_complete for record in behind) else None
+
+    @staticmethod
+    def clear(folder: Folder) -> None:
+        folder.truncate(_FILE, 0)

@@ -1,0 +1,90 @@
+"""Values as bytes in open formats. Nothing here executes what it reads."""
+
+import io
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from retrodict.arrays import Array, Floats
+
+
+def to_json(value: Any, *, indent: int | None = None) -> bytes:
+    """Strict JSON, in which an infinity or NaN is an object such as {"$float": "inf"}."""
+    return json.dumps(_plain(value, None), indent=indent, allow_nan=False).encode()
+
+
+def from_json(content: bytes, arrays: Mapping[str, Array] | None = None) -> Any:
+    def revive(entry: dict[str, Any]) -> Any:
+        if "$float" in entry:
+            return float(entry["$float"])
+        return arrays[entry["$array"]] if arrays is not None and "$array" in entry else entry
+
+    return json.loads(content, object_hook=revive)
+
+
+def to_npz(value: Any) -> bytes:
+    """Nested dicts and lists of JSON and arrays, as arrays beside the JSON that refers to them."""
+    arrays: dict[str, Any] = {}
+    outline = json.dumps(_plain(value, arrays), allow_nan=False).encode()
+    buffer = io.BytesIO()
+    np.savez(buffer, json=np.frombuffer(outline, np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+def from_npz(content: bytes) -> Any:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return from_json(arrays["json"].tobytes(), arrays)
+
+
+def to_parquet(columns: Mapping[str, Any]) -> bytes:
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(dict(columns)), sink, use_dictionary=False, write_statistics=False)
+    return bytes(sink.getvalue())
+
+
+def from_parquet(content: bytes) -> Any:
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
+
+
+def matrix_column(matrix: Floats) -> Any:
+    """A matrix as one column of lists, so that 1,000 summaries cost no more than one array."""
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
+
+
+def column_matrix(column: Any) -> Floats:
+    return np.asarray(column.flatten().to_numpy().reshape(len(column), column.type.list_size))
+
+
+def struct_column(columns: Mapping[str, Array]) -> Any:
+    """Columns with names of the user's, nested so that they cannot clash with ours."""
+    return pa.StructArray.from_arrays([pa.array(c) for c in columns.values()], list(columns))
+
+
+def column_struct(column: Any) -> dict[str, Array]:
+    parts = zip(column.type, column.flatten(), strict=True)
+    return {field.name: part.to_numpy(zero_copy_only=False) for field, part in parts}
+
+
+def _plain(value: Any, arrays: dict[str, Any] | None) -> Any:
+    if isinstance(value, np.ndarray) and arrays is not None:
+        if value.dtype.hasobject:
+            raise TypeError("An array of objects cannot be stored without a pickle.")
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"$array": name}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if isinstance(value, dict):
+        return {key: _plain(part, arrays) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part, arrays) for part in value]
+    return value

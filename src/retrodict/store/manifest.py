@@ -1,0 +1,89 @@
+"""run.json: what a run is, and everything needed to repeat it."""
+
+import functools
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib import import_module
+from typing import Any
+
+from retrodict.errors import StoreError
+from retrodict.store import codecs
+from retrodict.store.folder import LOCK, PARTIAL, Folder
+from retrodict.version import __version__
+
+FORMAT_VERSION = 1
+MANIFEST = "run.json"
+
+
+@dataclass
+class Leg:
+    """The settings that hold from one step on. A call that changes any adds a leg."""
+
+    from_step: int
+    method: dict[str, Any]
+    budget: int
+    # Where the method last began afresh, after allowed changes to the problem.
+    first_batch: int = 0
+    first_stage: int = 1
+
+
+@dataclass
+class Manifest:
+    created: str
+    seed: int
+    purpose: str
+    problem: dict[str, Any]
+    parameters: list[dict[str, Any]]
+    legs: list[Leg]
+    options: dict[str, Any]
+    environment: dict[str, str]
+    description: str = ""
+    tags: list[str] = field(default_factory=list)
+    allowed_changes: list[str] = field(default_factory=list)
+    # The first batch since the last of those changes.
+    unchanged_from: int = 0
+
+    def save(self, folder: Folder) -> None:
+        content = {"format": "retrodict-run", "format_version": FORMAT_VERSION, **asdict(self)}
+        folder.replace(MANIFEST, codecs.to_json(content, indent=1))
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Manifest":
+        if not folder.size(MANIFEST):
+            raise StoreError(f"There is no run in {folder.path}: it has no {MANIFEST}.")
+        try:
+            content = codecs.from_json(folder.read(MANIFEST))
+            content.pop("format")
+            if (version := content.pop("format_version")) > FORMAT_VERSION:
+                raise StoreError(
+                    f"The run in {folder.path} has format version {version}, and this retrodict "
+                    f"reads up to {FORMAT_VERSION}. Upgrade retrodict."
+                )
+            return cls(**content | {"legs": [Leg(**leg) for leg in content["legs"]]})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StoreError(
+                f"{MANIFEST} in {folder.path} is damaged, or not retrodict's: {error!r}."
+            ) from error
+
+
+def refuse_foreign_folder(folder: Folder) -> None:
+    """A new run must not overwrite files that happen to share a name with its own."""
+    if folder.path is None or not folder.path.exists() or folder.size(MANIFEST):
+        return
+    if not folder.path.is_dir():
+        raise StoreError(f"`out` must be a folder, but {folder.path} is a file.")
+    harmless = (LOCK, MANIFEST, MANIFEST + PARTIAL)
+    others = [p.name for p in folder.path.iterdir() if p.name not in harmless and p.name[0] != "."]
+    # A second writer may find the first one's files, but then it finds the manifest too.
+    if others and not folder.size(MANIFEST):
+        raise StoreError(
+            f"{folder.path} holds other files, such as {others[0]}, and no run. "
+            "Give `out` a new or empty folder."
+        )
+
+
+@functools.cache
+def current_environment() -> dict[str, str]:
+    libraries = {name: import_module(name).__version__ for name in ("numpy", "scipy", "pyarrow")}
+    machine = {"python": platform.python_version(), "machine": platform.machine()}
+    return {"retrodict": __version__, **libraries, **machine, "system": platform.system()}

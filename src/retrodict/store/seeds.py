@@ -1,0 +1,33 @@
+"""How a run's seed becomes the random streams of its simulations and of its method's steps."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from retrodict.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """A simulation draws from `Generator(Philox(key=its seed))`, its seed being `base` + its id.
+
+    Philox is a block cipher, so neighbouring keys give unrelated streams (Salmon et al. 2011).
+    The rows of a batched simulator's block share the seed of the first.
+    """
+
+    seed: int
+    purpose: str
+    block_size: int = 1
+
+    @cached_property
+    def base(self) -> int:
+        digest = hashlib.sha256(f"{self.seed}/{self.purpose}".encode()).digest()
+        return int.from_bytes(digest[:8], "little") >> 2
+
+    def of(self, ids: Ints, batch_start: int) -> Ints:
+        return np.asarray(self.base + ids - (ids - batch_start) % self.block_size)
+
+    def for_method(self, *place: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.base, spawn_key=place))
