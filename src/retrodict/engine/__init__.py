@@ -1,0 +1,1 @@
+"""Running batches of points: seeds, the budget, workers, failures and the journal."""

@@ -1,0 +1,114 @@
+"""Where simulations run: in this process, on a pool, or on whichever of the two pays."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from retrodict.engine.cpus import allocated_cpus
+from retrodict.engine.runner import Runner
+from retrodict.engine.work import SLICE_SECONDS, Backlog, Executor, Reply, Task
+
+# Starting workers costs up to a second or so, and sending them a chunk about a millisecond.
+_WORTH_STARTING_SECONDS = 3.0
+_WORTH_SHARING_SECONDS = 0.01
+_WORTH_SENDING_SECONDS = 2e-5
+# A first call may be compiling, so it alone is believed only if it took this long.
+_SURELY_SLOW_SECONDS = 10.0
+
+
+class InProcess:
+    def __init__(self, task: Task) -> None:
+        self._runner = Runner(task)
+
+    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+        while len(backlog):
+            self.run_chunk(backlog, deliver)
+
+    def run_chunk(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+        chunk = backlog.take()
+        try:
+            reply = self._runner.run(chunk)
+        except BaseException:
+            outcomes = self._runner.finished_so_far()
+            if outcomes.first_id == chunk.ids.start:
+                with suppress(Exception):  # the reason for leaving matters more
+                    deliver(Reply(outcomes))
+            raise
+        backlog.put_back(chunk.ids[len(reply.outcomes) :])
+        backlog.pace.note(reply.outcomes)
+        deliver(reply)
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+class WhereItPays:
+    """Start in this process, and move to a pool once the simulations prove slow enough."""
+
+    def __init__(self, task: Task, simulations_left: Callable[[], int], *, isolate: bool) -> None:
+        self._task, self._simulations_left, self._isolate = task, simulations_left, isolate
+        self._here = InProcess(task)
+        self._pool: Executor | None = None
+        self._may_travel = True
+
+    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+        while len(backlog):
+            if self._may_travel and (self._pool or self._isolate or self._pool_pays(backlog)):
+                self._try_pool(backlog, deliver)
+            else:
+                self._here.run_chunk(backlog, deliver)
+
+    def close(self) -> None:
+        self._here.close()
+        if self._pool is not None:
+            self._pool.close()
+
+    def _pool_pays(self, backlog: Backlog) -> bool:
+        pace = backlog.pace
+        if pace.chunks_seen < 2:
+            first_call = pace.seconds_each * (self._task.block_size or 1)
+            return pace.chunks_seen == 1 and first_call > _SURELY_SLOW_SECONDS and _has_spare_cpu()
+        return (
+            backlog.calls > 1
+            and pace.seconds_each * (self._task.block_size or 1) > _WORTH_SENDING_SECONDS
+            and pace.seconds_each * len(backlog) > _WORTH_SHARING_SECONDS
+            and pace.seconds_each * self._simulations_left() > _WORTH_STARTING_SECONDS
+            and pace.seconds_seen > SLICE_SECONDS
+            and _has_spare_cpu()
+        )
+
+    def _try_pool(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+        from retrodict.engine.pool import CannotTravel, Pool
+
+        waiting = len(backlog)
+        try:
+            self._pool = self._pool or Pool(self._task, allocated_cpus(), None)
+            self._pool.run(backlog, deliver)
+        except CannotTravel as error:
+            if len(backlog) != waiting:
+                raise
+            logging.getLogger("retrodict").warning("Running on one core. %s", error)
+            self._may_travel = False
+
+
+def _has_spare_cpu() -> bool:
+    return allocated_cpus() > 1
+
+
+def make_executor(
+    task: Task,
+    workers: Any,
+    timeout: float | None,
+    simulations_left: Callable[[], int],
+    *,
+    isolate: bool = False,
+) -> Executor:
+    """`isolate` makes "auto" use workers from the start, where a crash is expected."""
+    if workers == "auto" and timeout is None:
+        return WhereItPays(task, simulations_left, isolate=isolate)
+    if workers == 1 and timeout is None:
+        return InProcess(task)
+    from retrodict.engine.pool import Pool
+
+    return Pool(task, allocated_cpus() if workers == "auto" else int(workers), timeout)

@@ -1,0 +1,127 @@
+"""The pieces that a batch is cut into, and what an executor needs to run them."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from retrodict.errors import Error
+from retrodict.problem.batching import Batched, Values, take_rows
+from retrodict.problem.layout import Layout
+from retrodict.store.outcomes import Outcomes
+
+# A chunk is handed back after this long, so that a kill loses no more of the finished work.
+SLICE_SECONDS = 0.25
+_MOST_ROWS = 4096
+_MOST_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that stays the same from one simulation to the next. It travels once to each worker."""
+
+    simulator: Callable[..., Any]
+    summary: Callable[[Any], Any] | None
+    layout: Layout
+    names: tuple[str, ...]
+    fixed: Values
+    base_seed: int
+    keep_outputs: bool = False
+    stop_at_failure: bool = False
+
+    @property
+    def block_size(self) -> int | None:
+        """The rows in one call of a batched simulator; None for a plain one."""
+        return self.simulator.block_size if isinstance(self.simulator, Batched) else None
+
+    @property
+    def chunk_capacity(self) -> int:
+        return max(1, min(_MOST_ROWS, _MOST_CELLS // self.layout.size))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Simulations with consecutive ids: for a batched simulator, exactly one block."""
+
+    ids: range
+    values: Values  # without the fixed ones
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The outcomes of a chunk's first simulations, and what stops the run if anything does."""
+
+    outcomes: Outcomes
+    error: Error | None = None
+
+
+class Backlog:
+    """The simulations of a batch that are still to be handed out."""
+
+    def __init__(self, task: Task, batch: Chunk, pending: Iterable[range], pace: "Pace") -> None:
+        self._task, self._batch, self.pace = task, batch, pace
+        self._pending = deque(pending)
+        self._is_closed = False
+
+    def __len__(self) -> int:
+        return 0 if self._is_closed else sum(map(len, self._pending))
+
+    @property
+    def calls(self) -> int:
+        """How many calls of the simulator are left."""
+        return math.ceil(len(self) / (self._task.block_size or 1))
+
+    def take(self, workers: int = 1) -> Chunk:
+        """The next chunk: smaller towards the end, so that workers finish together."""
+        size = self._task.block_size
+        if size is None:
+            share = len(self) if workers == 1 else math.ceil(len(self) / (2 * workers))
+            size = min(share, self._task.chunk_capacity, self.pace.chunk_size)
+        ids = self._pending.popleft()
+        self.put_back(ids[size:])
+        start = ids.start - self._batch.ids.start
+        rows = slice(start, start + len(ids[:size]))
+        return Chunk(ids[:size], take_rows(self._batch.values, rows))
+
+    def put_back(self, ids: range) -> None:
+        if ids and self._pending and self._pending[0].start == ids.stop:
+            ids = range(ids.start, self._pending.popleft().stop)
+        if ids:
+            self._pending.appendleft(ids)
+
+    def close(self) -> None:
+        """Hand out nothing more."""
+        self._is_closed = True
+
+
+class Pace:
+    """How long simulations take. It decides how work travels, and never what is computed."""
+
+    def __init__(self) -> None:
+        self.seconds_each = math.inf
+        self.chunks_seen = 0
+        self.seconds_seen = 0.0  # after the first chunk, which may have been compiling
+        self._any_success = False
+
+    def note(self, outcomes: Outcomes) -> None:
+        if len(outcomes):
+            self.seconds_each = outcomes.seconds / len(outcomes)
+            self.seconds_seen += outcomes.seconds if self.chunks_seen else 0.0
+            self.chunks_seen += 1
+            self._any_success |= len(outcomes.failures) < len(outcomes)
+
+    @property
+    def chunk_size(self) -> int:
+        # One at a time until something works, so that a broken simulator is stopped promptly.
+        if not self._any_success:
+            return 1
+        return max(1, int(SLICE_SECONDS / max(self.seconds_each, 1e-9)))
+
+
+class Executor(Protocol):
+    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+        """Empty the backlog, delivering each simulation once, in any order."""
+
+    def close(self) -> None:
+        """Stop at once, and leave no process behind."""
