@@ -1,0 +1,79 @@
+"""`calibrate`: put a problem, a method, the engine and a store together."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from retrodict.driver.drive import drive
+from retrodict.driver.request import Request
+from retrodict.engine.options import Options
+from retrodict.errors import SettingsError
+from retrodict.methods.base import Method
+from retrodict.methods.smc.method import SMC
+from retrodict.problem.definition import Problem
+from retrodict.results.run import Run
+from retrodict.store.folder import DiskFolder, Folder, MemoryFolder
+
+DEFAULT_PARENT = Path("retrodict-runs")
+
+Out = str | os.PathLike[str] | Literal[False] | None
+
+
+def calibrate(
+    problem: Problem,
+    method: Method[Any] | None = None,
+    *,
+    budget: int,
+    seed: int | None = None,
+    out: Out = None,
+    workers: Any = "auto",
+    timeout: float | None = None,
+    on_failure: Literal["reject", "raise"] = "reject",
+    keep_outputs: bool = False,
+    allow_changes: bool = False,
+    description: str = "",
+    tags: Iterable[str] = (),
+    progress: bool = True,
+) -> Run:
+    """The posterior of a problem's parameters. The same call with the same `out` resumes.
+
+    Args:
+        problem: what to calibrate.
+        method: how; by default `rd.SMC()`.
+        budget: the most simulations that the run may use, over all its resumptions.
+        seed: without one, a new run draws and stores one, and a resumed run keeps its own.
+        out: the run's folder: by default a new one under `retrodict-runs/`. False for memory only.
+        workers: a number of processes, or "auto" for the allocated CPUs when that pays.
+        timeout: seconds after which a simulation is killed and recorded as failed.
+        on_failure: "reject" counts a failure as not producing the data; "raise" stops at it.
+        keep_outputs: store the raw outputs as well as the summaries.
+        allow_changes: resume even though the problem has changed.
+        description: free text, stored with the run.
+        tags: labels, stored with the run.
+        progress: whether to show progress on stderr.
+    """
+    request = Request(
+        problem,
+        SMC() if method is None else method,
+        budget,
+        seed,
+        Options(workers, timeout, on_failure, bool(keep_outputs)),
+        allow_changes=allow_changes,
+        description=str(description),
+        tags=[tags] if isinstance(tags, str) else [str(tag) for tag in tags],
+        progress=progress,
+    )
+    return drive(request, folder_for(out))
+
+
+def folder_for(out: Out) -> Folder:
+    if out is False:
+        return MemoryFolder()
+    if out is None:
+        return DiskFolder(DEFAULT_PARENT / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+    if not isinstance(out, str | os.PathLike):
+        raise SettingsError(f"out must be a folder's path, or False for memory, not {out!r}.")
+    return DiskFolder(out)

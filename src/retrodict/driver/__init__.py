@@ -1,0 +1,1 @@
+"""Taking a run from a call to its end: resuming, stepping, recording and showing progress."""

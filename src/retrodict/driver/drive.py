@@ -1,0 +1,98 @@
+"""One call on one folder, from taking its lock to returning the run."""
+
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from retrodict.driver.progress import Progress
+from retrodict.driver.recorder import Recorder
+from retrodict.driver.request import Request
+from retrodict.driver.resumption import new_manifest, probed_manifest, resumed_manifest
+from retrodict.driver.steps import OUT_OF_TIME, take_steps
+from retrodict.engine.core import Engine
+from retrodict.engine.cpus import one_blas_thread
+from retrodict.engine.signals import Signals
+from retrodict.methods.context import Context
+from retrodict.results.posterior import Draws
+from retrodict.results.record import Result
+from retrodict.results.run import Run
+from retrodict.store.checkpoint import Checkpoint
+from retrodict.store.folder import Folder
+from retrodict.store.journal import Journal
+from retrodict.store.manifest import MANIFEST, Manifest, refuse_foreign_folder
+from retrodict.store.seeds import Seeds
+
+
+def drive(request: Request, folder: Folder) -> Run:
+    """Start, resume or continue the run in a folder, and take it to its end."""
+    refuse_foreign_folder(folder)
+    if not folder.size(MANIFEST):
+        request.try_out()
+    signals = Signals()
+    with signals.handled(), folder.writing(), one_blas_thread():
+        return _drive(request, folder, signals)
+
+
+def _drive(request: Request, folder: Folder, signals: Signals) -> Run:
+    problem, where = request.problem, str(folder.path)
+    stored = Manifest.read(folder) if folder.size(MANIFEST) else None
+    journal = Journal(folder, repair=True)
+    # A run in which nothing has succeeded has nothing to lose: its simulator is being mended.
+    if stored is None or journal.finished == journal.failed:
+        manifest, stored = new_manifest(request, stored), None
+        journal, earlier, checkpoint = Journal.cleared(folder), Result(), None
+        Checkpoint.clear(folder)
+    else:
+        earlier, checkpoint = Result.read(folder), Checkpoint.read(folder, journal)
+        next_step = max(journal.records[-1].step + 1, checkpoint.step if checkpoint else 0)
+        manifest = resumed_manifest(request, stored, journal, next_step, where)
+
+    seeds = Seeds(manifest.seed, request.purpose)
+    progress = Progress(journal, lambda: context, request.budget)
+    engine = Engine(
+        problem, journal, seeds, request.budget, request.options, signals, progress.tick
+    )
+    engine.expects_crash = earlier.unclosed_calls > 1
+
+    def end_stage(row: dict[str, Any], draws: Draws | None) -> None:
+        recorder.end_stage(context.stage, row, draws)
+        progress.tick(stage_ended=True)
+
+    context: Context = Context(problem, engine, end_stage)
+    with closing(engine):
+        if stored is not None:
+            manifest = probed_manifest(request, stored, manifest, engine, where)
+            if _is_done(stored, manifest, earlier, journal):
+                if manifest != stored:
+                    manifest.save(folder)
+                return Run.read(folder, problem)
+            # The old result is withdrawn first, so that it never stands under new settings.
+            recorder = Recorder(folder, manifest, journal, problem, earlier)
+            manifest.save(folder)
+        else:
+            manifest.save(folder)
+            recorder = Recorder(folder, manifest, journal, problem, earlier)
+        try:
+            with progress.shown() if request.progress else nullcontext():
+                estimate, stop = take_steps(
+                    manifest.legs,
+                    checkpoint,
+                    lambda point: point.save(folder),
+                    context,
+                    engine,
+                    seeds,
+                )
+                return recorder.conclude(context.stage, estimate, stop)
+        except BaseException as cause:
+            recorder.abandon(cause)
+            raise
+
+
+def _is_done(stored: Manifest, manifest: Manifest, result: Result, journal: Journal) -> bool:
+    labels = {"description": stored.description, "tags": stored.tags, "options": stored.options}
+    return (
+        replace(manifest, **labels) == stored  # type: ignore[arg-type]
+        and result.is_finished
+        and result.stop_reason != OUT_OF_TIME.reason
+        and result.simulations == journal.finished
+    )

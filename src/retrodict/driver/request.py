@@ -1,0 +1,55 @@
+"""The arguments of one call, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from retrodict.engine.options import Options
+from retrodict.errors import ProblemError, SettingsError, whole_number
+from retrodict.methods.base import Method
+from retrodict.problem.definition import Problem
+from retrodict.problem.proposal import Proposal
+
+
+@dataclass(frozen=True)
+class Request:
+    problem: Problem
+    method: Method[Any]
+    budget: int
+    seed: int | None = None
+    options: Options = Options()  # noqa: RUF009  It is frozen.
+    # Runs with one seed and different purposes share no noise.
+    purpose: str = "calibration"
+    allow_changes: bool = False
+    description: str = ""
+    tags: Sequence[str] = ()
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.problem, Problem):
+            raise ProblemError(f"The problem must be an rd.Problem, not {self.problem!r:.80}.")
+        if not isinstance(self.method, Method):
+            raise SettingsError(
+                f"method must be settings such as rd.SMC(), not {self.method!r:.80}."
+            )
+        object.__setattr__(self, "budget", whole_number("budget", self.budget))
+        if self.seed is not None:
+            object.__setattr__(self, "seed", whole_number("seed", self.seed, least=0))
+
+    def settled_method(self, previous: Method[Any] | None = None, spent: int = 0) -> Method[Any]:
+        points = (self.budget - spent) // self.problem.replicates
+        if points < 1:
+            earlier = f" after the {spent:,} simulations of the earlier problem" if spent else ""
+            raise SettingsError(
+                f"A budget of {self.budget:,} leaves no point to simulate{earlier}."
+            )
+        return self.method.settle(self.problem, points, previous)
+
+    def try_out(self) -> None:
+        """Meet the mistakes that need no simulation before a folder is made for them."""
+        self.problem.target  # noqa: B018  It raises where there are no data.
+        self.settled_method()
+        prior = self.problem.joint_prior
+        prior.values(Proposal().draw(prior, 1, np.random.default_rng(0)).z)

@@ -1,0 +1,135 @@
+"""What a call means for its folder: a new run, the same run going on, or a refusal."""
+
+import secrets
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from retrodict.driver.request import Request
+from retrodict.engine.core import Engine
+from retrodict.errors import SettingsError, StoreError
+from retrodict.methods.settings import rebuild_settings
+from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.store.journal import Journal
+from retrodict.store.manifest import Leg, Manifest, current_environment
+from retrodict.version import __version__
+
+# The user can vouch that edited code gives the same summaries. Any other change moves the target.
+_CODE = {"simulator", "summary"}
+_COMPARISON = {"observed", "distance"}
+
+
+def new_manifest(request: Request, abandoned: Manifest | None) -> Manifest:
+    seeds = (request.seed, abandoned.seed if abandoned else None, secrets.randbits(31))
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=next(seed for seed in seeds if seed is not None),
+        purpose=request.purpose,
+        problem=describe_problem(request.problem),
+        parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
+        legs=[Leg(0, request.settled_method().describe(), request.budget)],
+        options=request.options.describe(),
+        environment=current_environment(),
+        description=request.description,
+        tags=list(request.tags),
+    )
+
+
+def resumed_manifest(
+    request: Request, stored: Manifest, journal: Journal, next_step: int, where: str
+) -> Manifest:
+    """The manifest with this call's changes, which hold from `next_step` on."""
+    leg, method_name = stored.legs[-1], type(request.method).__name__
+    if leg.method["type"] != method_name or stored.purpose != request.purpose:
+        raise StoreError(
+            f"The run in {where} was made for another method or purpose ({leg.method['type']}, "
+            f"{stored.purpose}) than this call's ({method_name}, {request.purpose}). "
+            "Pass the same method to resume it, or choose another `out`."
+        )
+    if request.seed not in (None, stored.seed):
+        raise StoreError(
+            f"The run in {where} has the seed {stored.seed}, not {request.seed}. "
+            "Leave the seed out to resume it, or choose another `out`."
+        )
+    if request.budget < journal.issued:
+        raise SettingsError(
+            f"The run in {where} has begun {journal.issued:,} simulations already, more than the "
+            f"budget of {request.budget:,}, which is the total over all resumptions."
+        )
+
+    problem = describe_problem(request.problem)
+    parameters = [asdict(parameter) for parameter in request.problem.joint_prior.parameters]
+    changed = differences(stored.problem, problem)
+    if changed:
+        is_same_table = "layout" not in changed and _columns(parameters) == _columns(
+            stored.parameters
+        )
+        _refuse_changes(
+            list(changed.values()), where, allowed=request.allow_changes, possible=is_same_table
+        )
+
+    harmless = _CODE if request.method.follows_data else _CODE | _COMPARISON
+    if request.problem.reduces_outputs:
+        harmless = harmless - {"summary"}
+    if changed.keys() <= harmless:
+        spent = journal.issued_before(leg.first_batch)
+        method = request.settled_method(rebuild_settings(leg.method), spent)
+        new_leg = replace(leg, from_step=next_step, method=method.describe(), budget=request.budget)
+    else:
+        method = request.settled_method(spent=journal.issued)
+        first_stage = journal.records[-1].stage + 1
+        new_leg = Leg(
+            next_step, method.describe(), request.budget, len(journal.records), first_stage
+        )
+    is_unchanged = replace(new_leg, from_step=leg.from_step) == leg
+    return replace(
+        stored,
+        problem=problem if changed else stored.problem,
+        parameters=parameters if changed else stored.parameters,
+        legs=stored.legs if is_unchanged else [*stored.legs, new_leg],
+        options=request.options.describe(),
+        description=request.description or stored.description,
+        tags=list(request.tags) or stored.tags,
+        allowed_changes=[*stored.allowed_changes, *changed.values()],
+        unchanged_from=len(journal.records) if changed else stored.unchanged_from,
+    )
+
+
+def probed_manifest(
+    request: Request, stored: Manifest, manifest: Manifest, engine: Engine, where: str
+) -> Manifest:
+    """Repeat one stored simulation, to catch a change that the source text does not show."""
+    # Other libraries may draw other numbers from the same seed, which proves no edit.
+    is_comparable = stored.environment | {"retrodict": __version__} == current_environment()
+    if not is_comparable or stored.allowed_changes != manifest.allowed_changes:
+        return manifest
+    differing = engine.has_changed(stored.unchanged_from)
+    if differing is None:
+        return manifest
+    change = (
+        f"simulation {differing} now gives other summaries from the same parameters and seed, "
+        "so the simulator, or something that it uses, has changed"
+    )
+    _refuse_changes([change], where, allowed=request.allow_changes)
+    return replace(
+        manifest,
+        allowed_changes=[*manifest.allowed_changes, change],
+        unchanged_from=len(engine.journal.records),
+    )
+
+
+def _refuse_changes(
+    changes: list[str], where: str, *, allowed: bool, possible: bool = True
+) -> None:
+    if allowed and possible:
+        return
+    cure = (
+        "Choose another `out`, or pass allow_changes=True to go on all the same."
+        if possible
+        else "One run cannot hold both, even with allow_changes: choose another `out`."
+    )
+    raise StoreError(f"The run in {where} is of another problem: {'; '.join(changes)}. {cure}")
+
+
+def _columns(parameters: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
+    return [(p["name"], p["kind"], {type(c) for c in p["choices"]}) for p in parameters]

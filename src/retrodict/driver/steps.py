@@ -1,0 +1,82 @@
+"""The loop over a method's steps, from its last checkpoint to its stopping rule."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from retrodict.engine.core import Engine, OutOfTime
+from retrodict.methods.base import Estimate, Method, Stop
+from retrodict.methods.context import Context
+from retrodict.methods.settings import rebuild_settings
+from retrodict.store.checkpoint import Checkpoint
+from retrodict.store.manifest import Leg
+from retrodict.store.seeds import Seeds
+
+OUT_OF_TIME = Stop("max_seconds", "the time limit passed")
+
+# Steps since the last checkpoint are repeated from the journal, so this loses no simulation.
+_SECONDS_BETWEEN_CHECKPOINTS = 2.0
+_FOR_START, _FOR_STEP, _FOR_FINISH = range(3)
+
+
+def take_steps(
+    all_legs: list[Leg],
+    saved: Checkpoint | None,
+    save: Callable[[Checkpoint], None],
+    context: Context,
+    engine: Engine,
+    seeds: Seeds,
+) -> tuple[Estimate, Stop]:
+    """Each step is taken under the settings that held when it was first taken."""
+    began = saved_at = time.monotonic()
+    last = all_legs[-1]
+    legs = [leg for leg in all_legs if leg.first_batch == last.first_batch]
+    methods: list[Method[Any]] = [rebuild_settings(leg.method) for leg in legs]
+    context.first_batch = last.first_batch
+
+    def go_to(point: Checkpoint) -> Any:
+        context.step, context.stage, engine.next_batch = point.step, point.stage, point.next_batch
+        return point.state
+
+    if saved is not None and saved.first_batch == last.first_batch:
+        state = go_to(saved)
+    else:
+        go_to(
+            Checkpoint(
+                None, legs[0].from_step, last.first_stage, last.first_batch, last.first_batch
+            )
+        )
+        context.rng = seeds.for_method(_FOR_START, context.step)
+        engine.budget = min(legs[0].budget, last.budget)
+        state = methods[0].start(context)
+
+    while True:
+        here = Checkpoint(state, context.step, context.stage, engine.next_batch, last.first_batch)
+        turn = max(i for i, leg in enumerate(legs) if leg.from_step <= context.step)
+        engine.budget = min(legs[turn].budget, last.budget)
+        stop = methods[turn].stop(state, context)
+        if stop is not None and turn + 1 < len(legs):
+            # Earlier settings stopped sooner than they once did, as on another machine they may.
+            context.step = legs[turn + 1].from_step
+            continue
+        if stop is not None:
+            break
+        if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+            save(here)
+            saved_at = time.monotonic()
+        # The first batch is always completed, so that there is a result to stop with.
+        limit = methods[-1].time_limit if engine.next_batch > last.first_batch else None
+        engine.deadline = math.inf if limit is None else began + limit
+        context.rng = seeds.for_method(_FOR_STEP, context.step)
+        try:
+            state = methods[turn].step(state, context)
+        except OutOfTime:
+            state, stop = go_to(here), OUT_OF_TIME
+            break
+        context.step += 1
+
+    save(here)
+    engine.close()
+    context.rng = seeds.for_method(_FOR_FINISH, context.step)
+    return methods[-1].finish(state, context), stop

@@ -1,0 +1,1 @@
+"""The algorithms: mathematics only, with no files, processes or printing."""

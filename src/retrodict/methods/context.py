@@ -1,0 +1,77 @@
+"""All that a method may know of the world, and do to it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from retrodict.engine.core import Engine
+from retrodict.problem.definition import Problem
+from retrodict.problem.proposal import Points, Proposal
+from retrodict.results.posterior import Draws
+from retrodict.store.journal import Batch
+
+_MOST_POINTS_AT_ONCE = 2**16
+_MOST_CELLS_AT_ONCE = 2**22
+
+
+class Context:
+    """Budgets and counts here are in points: with replicates, a point is several simulations."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        engine: Engine,
+        on_stage: Callable[[dict[str, Any], Draws | None], None],
+    ) -> None:
+        self.problem, self.prior, self.target = problem, problem.joint_prior, problem.target
+        # Fresh for each step, and the same whenever that step is repeated.
+        self.rng = np.random.default_rng(0)
+        self.step = 0
+        self.stage = 1
+        self.first_batch = 0
+        # Shown by the progress display, such as {"tolerance": 0.1, "acceptance": 0.02}.
+        self.status: dict[str, float] = {}
+        self._engine, self._on_stage = engine, on_stage
+
+    @property
+    def remaining(self) -> int:
+        return max(self._engine.budget - self._engine.used, 0) // self.problem.replicates
+
+    @property
+    def used(self) -> int:
+        earlier = self._engine.journal.issued_before(self.first_batch)
+        return (self._engine.used - earlier) // self.problem.replicates
+
+    @property
+    def largest_batch(self) -> int:
+        """The most points that the budget allows and that are comfortable to hold at once."""
+        cells = (len(self.target.values) + self.prior.dimension) * self.problem.replicates
+        return min(self.remaining, _MOST_POINTS_AT_ONCE, max(_MOST_CELLS_AT_ONCE // cells, 256))
+
+    @property
+    def next_batch(self) -> int:
+        return self._engine.next_batch
+
+    def simulate(self, points: Points) -> Batch:
+        """Simulate at least one point and at most `remaining`.
+
+        Go on with the batch's own points, not those passed: after a resume they are the stored
+        ones, which may differ in their last digits.
+        """
+        return self._engine.simulate(points, self.stage, self.step)
+
+    def batches(self, start: int | None = None) -> Iterator[Batch]:
+        """The batches simulated so far, from the one with index `start`, read one at a time."""
+        first = self.first_batch if start is None else start
+        return self._engine.journal.batches(first, self.next_batch)
+
+    def proposal(self, batch: int) -> Proposal | None:
+        return self._engine.journal.proposal(batch)
+
+    def end_stage(self, row: dict[str, Any], draws: Draws | None = None) -> None:
+        """Add a row to `run.stages`, with the posterior so far. The stage's number, simulations,
+        failures and seconds are filled in.
+        """
+        self._on_stage(row, draws)
+        self.stage += 1

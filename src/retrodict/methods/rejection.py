@@ -1,0 +1,117 @@
+"""Rejection ABC (Pritchard et al. 1999): simulate from the prior and keep the nearest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import SettingsError, number_within, whole_number
+from retrodict.methods.base import Estimate, Method, require_enough_particles
+from retrodict.methods.context import Context
+from retrodict.methods.tolerance import (
+    EUCLIDEAN_BY_DEFAULT,
+    fit_units,
+    nothing_to_accept,
+    tolerance_not_reached,
+)
+from retrodict.problem.definition import Problem
+from retrodict.problem.distances import Distance, default_distance
+from retrodict.problem.proposal import Proposal
+from retrodict.problem.target import Target
+from retrodict.results.posterior import Draws
+from retrodict.store.journal import Batch
+
+
+@dataclass(frozen=True)
+class Rejection(Method[None]):
+    """Spend the whole budget on the prior, and accept by `epsilon` or by `keep`.
+
+    Args:
+        epsilon: accept each simulation whose distance is at most this.
+        keep: accept the nearest: a count, or a fraction below 1. With neither setting, the
+            nearest 1% are kept, or 100 if that is more and no more than a tenth.
+    """
+
+    epsilon: float | None = None
+    keep: float | None = None
+    follows_data = False
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None and self.keep is not None:
+            raise SettingsError("Give rd.Rejection either epsilon or keep, not both.")
+        if self.epsilon is not None:
+            self._set("epsilon", number_within("epsilon", self.epsilon, ends=True))
+        if self.keep is not None:
+            keep = number_within("keep", self.keep)
+            self._set("keep", keep if keep < 1 else whole_number("keep", self.keep))
+
+    def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
+        dimension = problem.joint_prior.dimension
+        count = self._count(points, dimension)
+        require_enough_particles("keep" if self.keep else "The budget", count, dimension)
+        if count > points:
+            raise SettingsError(f"Cannot keep {count:,} points of a budget of {points:,}.")
+        return type(self)(keep=count) if self.epsilon is None and self.keep is None else self
+
+    def start(self, context: Context) -> None:
+        return None
+
+    def step(self, state: None, context: Context) -> None:
+        context.simulate(Proposal().draw(context.prior, context.largest_batch, context.rng))
+
+    def finish(self, state: None, context: Context) -> Estimate:
+        return self.cut(context.batches, context.problem.distance, context.target)
+
+    def cut(
+        self, batches: Callable[[], Iterator[Batch]], given: Distance | None, target: Target
+    ) -> Estimate:
+        """Accept from a table of prior simulations, holding one batch and the distances."""
+        distance = given or default_distance(numeric_tolerance=self.epsilon is not None)
+        units = fit_units(distance, batches(), target)
+        if units is None:
+            raise nothing_to_accept()
+
+        def distances_of(batch: Batch) -> Floats:
+            distances = np.full(len(batch.z), np.inf)
+            distances[batch.ok] = distance.measure(batch.summaries[batch.ok], target, units)
+            return distances
+
+        distances = np.concatenate([distances_of(batch) for batch in batches()])
+        usable = np.isfinite(distances)
+        if not usable.any():
+            raise nothing_to_accept()
+        findings = [EUCLIDEAN_BY_DEFAULT] if given is None and self.epsilon is not None else []
+
+        if self.epsilon is not None and distances.min() <= self.epsilon:
+            accepted, epsilon = np.flatnonzero(usable & (distances <= self.epsilon)), self.epsilon
+        else:
+            # The points are independent, so breaking ties by their order favours none.
+            count = self._count(len(distances), next(batches()).z.shape[1])
+            accepted = np.sort(np.argsort(distances, kind="stable")[: min(count, usable.sum())])
+            epsilon = float(distances[accepted].max())
+            if self.epsilon is not None:
+                findings.append(tolerance_not_reached(self.epsilon, epsilon))
+
+        z, start = [], 0
+        for batch in batches():
+            first, last = np.searchsorted(accepted, [start, start + len(batch.z)])
+            z.append(batch.z[accepted[first:last] - start])
+            start += len(batch.z)
+        row = {
+            "epsilon": epsilon,
+            "max_distance": float(distances[accepted].max()),
+            "accepted": len(accepted),
+            "acceptance_rate": len(accepted) / len(distances),
+            "ess": float(len(accepted)),
+            "ess_fraction": 1.0,
+        }
+        draws = Draws(np.concatenate(z), np.ones(len(accepted)), labels={"point": accepted})
+        details = {"distance": type(distance).__name__, "units": units}
+        return Estimate(draws, epsilon, findings, row, details)
+
+    def _count(self, points: int, dimension: int) -> int:
+        if self.keep is None:
+            return min(points, max(points // 100, min(100, points // 10), dimension + 1))
+        return int(self.keep) if self.keep >= 1 else round(self.keep * points)

@@ -1,0 +1,137 @@
+"""How `rd.SMC` turns one generation's particles into the proposal for the next.
+
+Kernels work in the prior's standard normal coordinates. Each has a `scale` that multiplies its
+covariance: a number, or one for each generation from the second on, the last of them repeating.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from retrodict.arrays import Floats, Ints
+from retrodict.errors import SettingsError, number_within, whole_number
+from retrodict.methods.settings import Settings
+from retrodict.stats.mixture import GaussianMixture, fit_mixture, safe_cholesky
+from retrodict.stats.weights import weighted_covariance
+
+_BROAD_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Kernel(Settings, ABC):
+    scale: float | Sequence[float] = field(default=2.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        scales = tuple(number_within("scale", one) for one in np.atleast_1d(self.scale))
+        if not scales:
+            raise SettingsError("scale must be a number, or a list with one for each generation.")
+        self._set("scale", scales if np.ndim(self.scale) else scales[0])
+
+    def proposal(self, z: Floats, weights: Floats, generation: int) -> GaussianMixture:
+        scales = np.atleast_1d(self.scale)
+        return self._fit(z, weights, float(scales[min(generation - 2, len(scales) - 1)]))
+
+    @abstractmethod
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture: ...
+
+
+@dataclass(frozen=True)
+class Gaussian(Kernel):
+    """Move a parent by the particles' full covariance times `scale` (Filippi et al. 2013)."""
+
+    scale: float | Sequence[float] = 2.0
+
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
+        covariance = weighted_covariance(z, weights)
+        return GaussianMixture(weights, z, safe_cholesky(scale * covariance[None]))
+
+
+@dataclass(frozen=True)
+class Componentwise(Kernel):
+    """Move each coordinate apart, by its variance times `scale` (Beaumont et al. 2009)."""
+
+    scale: float | Sequence[float] = 2.0
+
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
+        variances = np.diag(np.diag(weighted_covariance(z, weights)))
+        return GaussianMixture(weights, z, safe_cholesky(scale * variances[None]))
+
+
+@dataclass(frozen=True)
+class _Local(Kernel):
+    k: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.k is not None:
+            self._set("k", whole_number("k", self.k))
+
+    def _neighbours(self, z: Floats, factor: Floats) -> tuple[Floats, Ints]:
+        """Each particle's `k` nearest others, once the particles' own covariance is whitened."""
+        from scipy.spatial import KDTree
+
+        n, d = z.shape
+        k = min(self.k or max(min(n // 4, 200), 2 * d + 2), n - 1)
+        whitened = np.linalg.solve(factor, (z - z.mean(axis=0)).T).T
+        distances, rows = KDTree(whitened).query(whitened, k + 1)
+        return distances[:, 1:], rows[:, 1:]
+
+
+@dataclass(frozen=True)
+class LocalBandwidth(_Local):
+    """The particles' covariance, resized at each parent to reach its `k`-th nearest neighbour."""
+
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
+        factor = safe_cholesky(weighted_covariance(z, weights))
+        reach = np.maximum(self._neighbours(z, factor)[0][:, -1], 1e-6)
+        bandwidths = reach * np.sqrt(scale / z.shape[1])
+        return GaussianMixture(weights, z, bandwidths[:, None, None] * factor)
+
+
+@dataclass(frozen=True)
+class LocalCovariance(_Local):
+    """The scatter of a parent's `k` nearest neighbours about it (Filippi et al. 2013)."""
+
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
+        overall = weighted_covariance(z, weights)
+        neighbours = self._neighbours(z, safe_cholesky(overall))[1]
+        scatter = np.zeros((len(z), *overall.shape))
+        for rows in neighbours.T:
+            gaps = z[rows] - z
+            scatter += gaps[:, :, None] * gaps[:, None, :]
+        # Few neighbours cannot span every direction, so a little of the whole is added.
+        k = neighbours.shape[1]
+        covariances = scatter / k + overall * (z.shape[1] / k) ** 2
+        return GaussianMixture(weights, z, safe_cholesky(scale * covariances))
+
+
+@dataclass(frozen=True)
+class Mixture(Kernel):
+    """A few Gaussians fitted to the particles and widened. Its cost is linear in the population.
+
+    The best proposal is the prior times the root of the likelihood (Fearnhead and Prangle 2012),
+    which `scale=2` imitates: a direction that the data have not narrowed is not widened.
+    """
+
+    scale: float | Sequence[float] = 2.0
+    max_components: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("max_components", whole_number("max_components", self.max_components))
+
+    def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
+        fitted = fit_mixture(z, weights, max_components=self.max_components)
+        shares, means, covariances = fitted.weights, fitted.means, fitted.covariances
+        if len(shares) > 1:
+            # Narrow components leave gaps between and beyond them, which one broad one covers.
+            shares = np.append((1 - _BROAD_SHARE) * shares, _BROAD_SHARE)
+            means = np.vstack([means, weights @ z])
+            covariances = np.vstack([covariances, weighted_covariance(z, weights)[None]])
+        variances, axes = np.linalg.eigh(covariances)
+        variances = np.maximum(variances, 0.0)
+        widened = scale * variances / (1 + (scale - 1) * np.minimum(variances, 1.0))
+        covariances = (axes * widened[:, None, :]) @ axes.swapaxes(1, 2)
+        return GaussianMixture(shares, means, safe_cholesky(covariances))

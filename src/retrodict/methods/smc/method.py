@@ -1,0 +1,203 @@
+"""`rd.SMC`: its settings, its stopping rules and its result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from retrodict.errors import SettingsError, number_within, whole_number
+from retrodict.methods.base import Estimate, Method, Stop, require_enough_particles
+from retrodict.methods.context import Context
+from retrodict.methods.smc import generation
+from retrodict.methods.smc.generation import Plan, State
+from retrodict.methods.smc.kernels import Kernel, Mixture
+from retrodict.methods.smc.particles import pooled, select, tolerance_holding
+from retrodict.methods.tolerance import (
+    EUCLIDEAN_BY_DEFAULT,
+    nothing_to_accept,
+    tolerance_not_reached,
+)
+from retrodict.problem.definition import Problem
+from retrodict.problem.distances import default_distance
+
+_DEFAULT_QUANTILE = 0.5
+_POINT_LIKE_SPREAD = 1e-10
+
+
+@dataclass(frozen=True)
+class SMC(Method[State]):
+    """ABC by sequential importance sampling (Beaumont et al. 2009; Toni et al. 2009).
+
+    Args:
+        population: acceptances that complete a generation. By default 3 √budget, or more.
+        epsilons: a strictly decreasing tolerance for each generation; the run ends at the last.
+        quantile: in place of `epsilons`, each tolerance is this weighted quantile of the last
+            generation's distances.
+        kernel: one of `rd.kernels`.
+        min_epsilon: stop at this tolerance.
+        max_generations: stop after so many.
+        min_acceptance_rate: stop when a generation accepts a smaller share than this.
+        min_epsilon_decrease: stop when the tolerance fell by a smaller fraction than this.
+        min_ess_fraction: stop when a generation's ESS is a smaller share of its particles.
+        max_seconds: start no more simulations once this call has run so long.
+    """
+
+    population: int | None = None
+    epsilons: Sequence[float] | None = None
+    quantile: float | None = None
+    kernel: Kernel = field(default_factory=Mixture)
+    min_epsilon: float | None = None
+    max_generations: int | None = None
+    min_acceptance_rate: float | None = None
+    min_epsilon_decrease: float | None = None
+    min_ess_fraction: float | None = None
+    max_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is None or name in ("epsilons", "kernel"):
+                continue
+            if name in ("population", "max_generations"):
+                self._set(name, whole_number(name, value))
+            elif name in ("min_epsilon", "max_seconds"):
+                self._set(name, number_within(name, value, ends=True))
+            else:
+                self._set(name, number_within(name, value, 0, 1, ends=name != "quantile"))
+        if not isinstance(self.kernel, Kernel):
+            raise SettingsError(
+                f"kernel must be one of rd.kernels, such as rd.kernels.Gaussian(), "
+                f"not {self.kernel!r}."
+            )
+        if self.epsilons is not None:
+            if self.quantile is not None:
+                raise SettingsError("Give rd.SMC either epsilons or quantile, not both.")
+            given = np.atleast_1d(self.epsilons).tolist()
+            epsilons = tuple(number_within("Each of epsilons", e, ends=True) for e in given)
+            if not epsilons or any(later >= earlier for earlier, later in pairwise(epsilons)):
+                raise SettingsError(f"epsilons must be a strictly decreasing list, not {given}.")
+            self._set("epsilons", epsilons)
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.max_seconds
+
+    @property
+    def _goal(self) -> float | None:
+        """The tolerance that was asked for."""
+        given = [*(self.epsilons or ())[-1:], self.min_epsilon]
+        return max((epsilon for epsilon in given if epsilon is not None), default=None)
+
+    def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
+        dimension = problem.joint_prior.dimension
+        by_default = min(max(int(3 * math.sqrt(points)), 120, 15 * dimension), points // 4)
+        population = self.population or (previous and previous.population) or by_default
+        require_enough_particles(
+            "population" if self.population else "The budget", population, dimension
+        )
+        if population > points:
+            raise SettingsError(
+                f"A population of {population:,} needs more than the budget of {points:,} points, "
+                "and better 20 times as many. Raise the budget or lower the population."
+            )
+        if (
+            previous
+            and problem.distance is None
+            and (self._goal is None) > (previous._goal is None)
+        ):
+            raise SettingsError(
+                "This run's distance is rd.Euclidean() because its tolerance was given as a "
+                "number. To go on without one, give min_epsilon=0."
+            )
+        if (
+            previous
+            and problem.distance is None
+            and (self._goal is None) < (previous._goal is None)
+        ):
+            raise SettingsError(
+                "This run's distance is rd.Adaptive(), whose units a tolerance given as a number "
+                "cannot refer to. Go on with another stopping rule, or start a new run."
+            )
+        quantile = None if self.epsilons else self.quantile or _DEFAULT_QUANTILE
+        return replace(self, population=population, quantile=quantile)
+
+    def start(self, context: Context) -> State:
+        return generation.before_the_first(context)
+
+    def stop(self, state: State, context: Context) -> Stop | None:
+        return self._rule_met(state) or super().stop(state, context)
+
+    def step(self, state: State, context: Context) -> State:
+        return generation.advance(self._plan(context), state, context)
+
+    def finish(self, state: State, context: Context) -> Estimate:
+        """Pool all generations. If the last was cut short, go as far towards its tolerance as
+        still leaves a population.
+        """
+        plan, particles, current = self._plan(context), state["particles"], state["current"]
+        if not len(particles["z"]):
+            raise nothing_to_accept()
+        epsilon, open_stage = state["regions"][-1]["epsilon"], None
+        if current is not None:
+            epsilon = tolerance_holding(plan.population, particles["distance"], epsilon)
+            particles = select(particles, particles["distance"] <= epsilon)
+            open_stage = generation.statistics(particles, current, epsilon)
+        findings = []
+        if self._goal is not None and context.problem.distance is None:
+            findings.append(EUCLIDEAN_BY_DEFAULT)
+        if self._goal is not None and particles["distance"].max() > self._goal:
+            findings.append(tolerance_not_reached(self._goal, epsilon))
+        regions = [*state["regions"][:-1], {**state["regions"][-1], "epsilon": epsilon}]
+        details = {"distance": type(plan.distance).__name__, "regions": regions}
+        draws = pooled(particles, context.proposal, context.rng)
+        return Estimate(draws, epsilon, findings, open_stage, details)
+
+    def _plan(self, context: Context) -> Plan:
+        assert self.population is not None
+        distance = context.problem.distance or default_distance(
+            numeric_tolerance=self._goal is not None
+        )
+        return Plan(
+            distance,
+            self.population,
+            self.kernel,
+            self.epsilons,
+            self.quantile,
+            self.min_epsilon or 0.0,
+        )
+
+    def _rule_met(self, state: State) -> Stop | None:
+        history, current = state["history"], state["current"]
+        assert self.population is not None
+        rate = self.min_acceptance_rate
+        if rate and current and current["points"] * rate > self.population:
+            return Stop("min_acceptance_rate", f"the acceptance rate fell below {rate:g}")
+        if not history:
+            return None
+        last = history[-1]
+        if self.min_epsilon is not None and last["epsilon"] <= self.min_epsilon:
+            return Stop("min_epsilon", "the tolerance asked for was reached")
+        if self.epsilons and last["epsilon"] <= self.epsilons[-1]:
+            return Stop("epsilons", "the last tolerance of the schedule was reached")
+        if self.max_generations is not None and len(history) >= self.max_generations:
+            return Stop("max_generations", f"{len(history)} generations are complete")
+        if rate and last["acceptance_rate"] < rate:
+            return Stop("min_acceptance_rate", f"the acceptance rate fell below {rate:g}")
+        if self.min_ess_fraction and last["ess_fraction"] < self.min_ess_fraction:
+            return Stop(
+                "min_ess_fraction", f"the ESS fraction fell below {self.min_ess_fraction:g}"
+            )
+        least = self.min_epsilon_decrease
+        if least and len(history) > 1 and last["epsilon"] > (1 - least) * history[-2]["epsilon"]:
+            return Stop("min_epsilon_decrease", f"the tolerance fell by less than {100 * least:g}%")
+        if self.epsilons or current is not None:
+            return None
+        if last["max_distance"] == 0:
+            return Stop("exact_match", "every particle matches the observed summaries exactly")
+        if np.ptp(state["particles"]["z"], axis=0).max() < _POINT_LIKE_SPREAD:
+            return Stop(
+                "converged", "the particles have met in one point, as without noise they do"
+            )
+        return None

@@ -1,0 +1,72 @@
+"""The simulations that lie within the latest tolerance, whichever generation made them."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from retrodict.arrays import Array, Floats, Mask
+from retrodict.problem.proposal import Proposal
+from retrodict.results.posterior import Draws
+from retrodict.stats.weights import effective_size, log_sum_exp, normalise, systematic_resample
+
+# Columns of equal length: z, summaries, distance, log_weight (of the prior over the proposal
+# that the point came from), generation, batch, and point (its row among all points).
+Particles: TypeAlias = dict[str, Array]
+
+_POINTS_TO_JUDGE_A_PROPOSAL = 256
+
+
+def no_particles(dimension: int, summaries: int) -> Particles:
+    return {
+        "z": np.empty((0, dimension)),
+        "summaries": np.empty((0, summaries)),
+        **{name: np.empty(0) for name in ("distance", "log_weight")},
+        **{name: np.empty(0, np.int64) for name in ("generation", "batch", "point")},
+    }
+
+
+def select(particles: Particles, rows: Mask) -> Particles:
+    return {name: column[rows] for name, column in particles.items()}
+
+
+def join(first: Particles, second: Particles) -> Particles:
+    return {name: np.concatenate([first[name], second[name]]) for name in first}
+
+
+def tolerance_holding(count: int, distances: Floats, epsilon: float) -> float:
+    """The least tolerance, not below `epsilon`, that holds `count` of the distances, or all."""
+    if not len(distances):
+        return epsilon
+    rank = min(count, len(distances)) - 1
+    return max(epsilon, float(np.partition(distances, rank)[rank]))
+
+
+def as_draws(particles: Particles, log_weights: Floats | None = None) -> Draws:
+    weights = normalise(particles["log_weight"] if log_weights is None else log_weights)
+    return Draws(particles["z"], weights, labels={"point": particles["point"]})
+
+
+def pooled(
+    particles: Particles, proposal_of: Callable[[int], Proposal | None], rng: np.random.Generator
+) -> Draws:
+    """One weighted sample from all generations' particles within a common region.
+
+    Each generation alone is an importance sample of the same posterior, so any multiple of its
+    weights w is valid. The variance is least with the multiple 1 / E[w], the mean being under
+    the posterior, which also cancels the normaliser that a constraint gives each proposal.
+    Weighting by the mixture of all proposals is not used: a particle is the centre of a later
+    kernel, which would inflate its own denominator.
+    """
+    log_weights = particles["log_weight"].copy()
+    groups = [particles["generation"] == g for g in np.unique(particles["generation"])]
+    pilot = np.empty(len(log_weights))
+    for group in groups:
+        weights = normalise(log_weights[group])
+        pilot[group] = weights * effective_size(weights)
+    z = particles["z"][systematic_resample(pilot, _POINTS_TO_JUDGE_A_PROPOSAL, rng)]
+    for group in groups:
+        proposal = proposal_of(int(particles["batch"][group][0]))
+        assert proposal is not None
+        log_weights[group] -= log_sum_exp(proposal.log_weights(z))
+    return as_draws(particles, log_weights)

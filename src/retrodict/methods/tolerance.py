@@ -1,0 +1,51 @@
+"""What the methods that accept by a distance have in common."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from retrodict.errors import SimulationError
+from retrodict.problem.distances import Distance, Units
+from retrodict.problem.target import Target
+from retrodict.results.findings import Finding
+from retrodict.store.journal import Batch
+
+_ROWS_TO_FIT_ON = 4096
+
+EUCLIDEAN_BY_DEFAULT = Finding(
+    "default_distance",
+    "A tolerance given as a number needs fixed units, so the distance is rd.Euclidean() on the "
+    "summaries as they are. If their scales differ, give distance=rd.Euclidean(scale=...).",
+    "note",
+)
+
+
+def fit_units(distance: Distance, batches: Iterable[Batch], target: Target) -> Units | None:
+    """Fit a distance to the first few thousand successes, or None if there is none."""
+    summaries, z, wanted = [], [], _ROWS_TO_FIT_ON
+    for batch in batches:
+        rows = np.flatnonzero(batch.ok)[:wanted]
+        summaries.append(batch.summaries[rows])
+        z.append(batch.z[rows])
+        wanted -= len(rows)
+        if not wanted:
+            break
+    if wanted == _ROWS_TO_FIT_ON:
+        return None
+    return distance.fit(np.concatenate(summaries), np.concatenate(z), target)
+
+
+def nothing_to_accept() -> SimulationError:
+    return SimulationError(
+        "No point has succeeded with a finite distance, so there is no posterior. "
+        "rd.load(path).simulations shows what each simulation gave."
+    )
+
+
+def tolerance_not_reached(wanted: float, reached: float) -> Finding:
+    return Finding(
+        "tolerance_not_reached",
+        f"The tolerance {wanted:.4g} was not reached. The posterior is that of the tolerance "
+        f"{reached:.4g}, so it is wider than the one asked for. Repeat the call with a larger "
+        "budget to go on, or check that the model can come so close to the data.",
+    )

@@ -1,0 +1,1 @@
+"""Findings from the simulations that a run has already paid for."""

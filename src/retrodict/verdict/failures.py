@@ -1,0 +1,86 @@
+"""How many simulations failed, and where in the parameters."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from retrodict.arrays import Array, Mask
+from retrodict.results.findings import Finding
+from retrodict.results.run import Run
+
+_MOST_POINTS = 50_000
+# Many parameters and cuts are tried, so only a contrast this many standard errors wide is told.
+_CONVINCING = 4.0
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    if not run.n_failed:
+        return
+    kinds = Counter(
+        failure.status
+        for record in run.journal.records
+        for entry in record.results
+        if entry["failed"]
+        for failure in run.journal.read_outcomes(entry).failures.values()
+    )
+    share, region = run.n_failed / run.n_simulations, _region(run)
+    message = (
+        f"{run.n_failed:,} of {run.n_simulations:,} simulations failed ({100 * share:.3g}%: "
+        f"{', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common())}). "
+        f"{region or 'They do not cluster in any one parameter.'} A failure counts as not "
+        "producing the data, so the posterior avoids where they happen. "
+    )
+    if kinds["timeout"]:
+        message += "Timeouts rule out slow parameters, right or not: try a longer timeout. "
+    is_serious = region or kinds["timeout"] or share > 0.01
+    yield Finding("failures", message + "See run.failures.", "warning" if is_serious else "note")
+
+
+def _region(run: Run) -> str | None:
+    tables, masks, count = [], [], 0
+    for batch in run.batches():
+        tables.append(run.journal.parameters(batch.index))
+        masks.append(~batch.ok)
+        if (count := count + len(batch.z)) > _MOST_POINTS:
+            break
+    failed = np.concatenate(masks)
+    if failed.all() or not failed.any():
+        return None
+    best, text = _CONVINCING, None
+    for parameter in run.parameters:
+        values = np.concatenate([table[parameter.name] for table in tables])
+        for condition, inside in _cuts(values, is_categorical=parameter.kind == "choice"):
+            if (contrast := _contrast(failed, inside)) > best:
+                best = contrast
+                text = (
+                    f"They cluster where {parameter.name} {condition}: "
+                    f"{failed[inside].mean():.0%} fail there, "
+                    f"and {failed[~inside].mean():.0%} elsewhere."
+                )
+    return text
+
+
+def _cuts(values: Array, *, is_categorical: bool) -> Iterator[tuple[str, Mask]]:
+    if is_categorical:
+        yield from ((f"is {value}", values == value) for value in np.unique(values)[:50])
+        return
+    for cut in np.unique(np.quantile(values, np.linspace(0.02, 0.98, 49), method="lower")):
+        yield f"> {cut:.3g}", values > cut
+        yield f"≤ {cut:.3g}", values <= cut
+
+
+def _contrast(failed: Mask, inside: Mask) -> float:
+    """The signed root of the likelihood-ratio statistic for a higher failure rate inside."""
+    from scipy.special import xlogy
+
+    n, k = int(inside.sum()), int((failed & inside).sum())
+    total, failures = len(failed), int(failed.sum())
+    if k * total <= failures * n:
+        return 0.0
+
+    def fit(k: int, n: int) -> float:
+        return float(xlogy(k, k / n) + xlogy(n - k, 1 - k / n))
+
+    gain = fit(k, n) + fit(failures - k, total - n) - fit(failures, total)
+    return float(np.sqrt(2 * max(gain, 0.0)))

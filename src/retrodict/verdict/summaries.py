@@ -1,0 +1,50 @@
+"""Summaries that add nothing: constant, duplicated, or missing from the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from retrodict.errors import listing
+from retrodict.results.findings import Finding
+from retrodict.results.run import Run
+from retrodict.stats.scales import constant_columns, duplicated_columns
+
+_MOST_ROWS = 5000
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    if run.journal.ignored:
+        yield Finding(
+            "ignored_summaries",
+            f"The simulator also returns {listing(sorted(run.journal.ignored))}, which the "
+            "observed data lack, so that was left out of the comparison.",
+            "note",
+        )
+    parts, wanted = [], _MOST_ROWS
+    for batch in run.batches():
+        parts.append(batch.summaries[batch.ok][:wanted])
+        if not (wanted := wanted - len(parts[-1])):
+            break
+    summaries, names, observed = np.concatenate(parts), run.target.names, run.target.values
+    if len(summaries) < 10:
+        return
+
+    constant = constant_columns(summaries)
+    unmatched = constant & ~np.isclose(summaries[0], observed, rtol=1e-9, atol=0)
+    if constant.any():
+        message = (
+            f"{listing(names[i] for i in np.flatnonzero(constant))} did not vary in "
+            f"{len(summaries):,} simulations, and so cannot inform the parameters."
+        )
+        if unmatched.any():
+            i = int(np.flatnonzero(unmatched)[0])
+            message += (
+                f" The model gives {summaries[0, i]:.4g} for {names[i]} where the data have "
+                f"{observed[i]:.4g}: leave it out, or let the model vary there."
+            )
+        yield Finding("constant_summary", message, "note")
+    if duplicates := duplicated_columns(summaries):
+        pairs = listing(
+            f"{names[copy]} repeats {names[first]}" for copy, first in duplicates.items()
+        )
+        yield Finding("duplicate_summary", f"{pairs}. One of each pair is enough.", "note")

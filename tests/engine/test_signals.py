@@ -1,0 +1,76 @@
+"""Real signals to real processes."""
+
+import signal
+
+import pytest
+
+import retrodict as rd
+from processes import is_gone, lines_of, run_script, running, wait_until
+
+SLOW_RUN = """
+    GETS_STUCK = "stuck" in sys.argv
+
+    def simulate(params, rng):
+        # Later calls hang without ever releasing the interpreter's lock.
+        if GETS_STUCK and os.path.exists("calls") and os.path.getsize("calls") > 600:
+            open("stuck", "a").write(f"{os.getpid()}\\n")
+            sum(range(10**13))
+        time.sleep(0.01)
+        open("calls", "a").write(f"{os.getpid()}\\n")
+        return rng.normal(params["x"])
+
+    problem = rd.Problem({"x": rd.Normal(0, 1)}, simulate, 0.0)
+    rd.calibrate(problem, rd.Rejection(), budget=10**5, out="run", workers=int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 143)]
+)
+def test_a_polite_signal_keeps_all_that_has_finished(workers, number, status):
+    with running(SLOW_RUN, workers) as process:
+        wait_until(lambda: len(lines_of("calls")) > 60)
+        process.send_signal(number)
+        assert process.wait(30) == status
+    assert all(map(is_gone, set(lines_of("calls"))))
+    run = rd.load("run")
+    assert run.n_failed == 0
+    assert len(lines_of("calls")) - workers <= run.n_simulations <= len(lines_of("calls"))
+
+
+def test_workers_die_with_a_killed_main_process_even_inside_compiled_code():
+    with running(SLOW_RUN, 2, "stuck") as process:
+        wait_until(lambda: len(lines_of("stuck")) == 2)
+        process.kill()
+    wait_until(lambda: all(map(is_gone, lines_of("stuck"))), 20)
+
+
+def test_a_second_writer_is_refused_while_readers_are_not_and_a_stale_lock_clears():
+    problem = rd.Problem({"x": rd.Normal(0, 1)}, lambda p, rng: 0.0, 0.0)
+    with running(SLOW_RUN, 1) as process:
+        wait_until(lambda: len(lines_of("calls")) > 60)
+        with pytest.raises(rd.StoreError, match="Another process is writing"):
+            rd.calibrate(problem, rd.Rejection(), budget=10**5, out="run")
+        live = rd.load("run")
+        assert len(live.simulations) == live.n_simulations > 0
+        assert not live.verdict.ok
+        process.kill()
+    # A chunk is handed back every quarter of a second, which is 25 of these simulations.
+    assert rd.load("run").n_simulations >= len(lines_of("calls")) - 26
+    run = rd.calibrate(
+        problem, rd.Rejection(), budget=10**5, out="run", allow_changes=True, progress=False
+    )
+    assert run.n_simulations == 10**5
+
+
+def test_a_simulation_that_keeps_killing_the_main_process_is_moved_to_a_worker():
+    script = """
+        def simulate(params, rng):
+            return os._exit(7) if params["x"] > 0.99 else rng.normal(params["x"])
+
+        problem = rd.Problem({"x": rd.Uniform(0, 1)}, simulate, 0.0)
+        rd.calibrate(problem, rd.Rejection(), budget=300, seed=1, out="run")
+    """
+    assert [run_script(script) for _ in range(3)] == [7, 7, 0]
+    assert set(rd.load("run").failures.status) == {"crash"}

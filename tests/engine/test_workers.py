@@ -1,0 +1,189 @@
+import ctypes
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import retrodict as rd
+from known_answers import add_noise, assert_identical, findings, fit, noisy_parameter
+from processes import is_gone, lines_of, wait_until
+from retrodict.engine import executors
+from retrodict.engine.cpus import allocated_cpus
+
+
+@pytest.mark.parametrize(
+    "die", [lambda: ctypes.string_at(0), lambda: os._exit(0)], ids=["segfault", "exit"]
+)
+def test_a_crash_costs_that_simulation_only(die):
+    def simulate(params, rng):
+        with Path("calls").open("a") as file:
+            print(params["theta"], file=file)
+        return die() if params["theta"] > 9.95 else rng.normal(params["theta"], 0.8)
+
+    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, workers=2)
+    table, healthy = (
+        run.simulations,
+        fit(noisy_parameter(), rd.Rejection(), budget=1000).simulations,
+    )
+    assert run.n_failed > 0
+    assert list(table.status) == list(np.where(table.theta > 9.95, "crash", "ok"))
+    assert table.s.equals(healthy.s.where(table.theta <= 9.95))
+    assert len(lines_of("calls")) == 1000
+
+
+def test_a_hung_simulation_is_killed_with_its_children():
+    def simulate(params, rng):
+        if params["theta"] > 9.9:
+            for is_detached in (False, True):
+                child = subprocess.Popen(["sleep", "600"], start_new_session=is_detached)
+                with Path("children").open("a") as file:
+                    print(child.pid, file=file)
+            child.wait()
+        return rng.normal(params["theta"], 0.8)
+
+    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=200, timeout=1.5)
+    assert list(run.simulations.status) == list(
+        np.where(run.simulations.theta > 9.9, "timeout", "ok")
+    )
+    assert len(lines_of("children")) == 2 * run.n_failed > 0
+    wait_until(lambda: all(map(is_gone, lines_of("children"))))
+    assert "timeout" in findings(run)["failures"]
+
+
+def test_the_simulator_travels_once_to_each_worker_and_none_is_left():
+    class Model:
+        def __setstate__(self, state):
+            Path(f"arrived-{os.getpid()}-{time.monotonic_ns()}").touch()
+
+        def __getstate__(self):
+            return True
+
+        def __call__(self, params, rng):
+            return [rng.normal(params["theta"]), float(os.environ["OMP_NUM_THREADS"]) * 2]
+
+    run = fit(noisy_parameter(Model(), observed=[6.5, 0]), rd.SMC(), budget=5000, workers=2)
+    assert 1 <= len(list(Path().glob("arrived-*"))) <= 2
+    assert run.simulations["s[1]"].max() <= max(2, allocated_cpus())
+    assert not [
+        child
+        for child in psutil.Process().children()
+        if "retrodict.engine" in " ".join(child.cmdline())
+    ]
+
+
+def test_a_simulator_that_has_started_threads_does_not_deadlock():
+    @rd.batched
+    def simulate(params, rng):
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(2) as threads:
+            return rng.normal(list(threads.map(float, params["theta"])))
+
+    held, done = threading.Lock(), threading.Event()
+    holder = threading.Thread(target=lambda: held.acquire() and done.wait())
+    holder.start()
+    try:
+        assert_identical(*(fit(noisy_parameter(simulate), budget=3000, workers=n) for n in (1, 2)))
+    finally:
+        done.set()
+
+
+def slow_process_id(params, rng):
+    time.sleep(0.01)
+    return os.getpid()
+
+
+def test_auto_uses_workers_only_when_that_pays(monkeypatch):
+    monkeypatch.setattr(executors, "allocated_cpus", lambda: 2)
+    cheap, slow = (
+        set(
+            fit(
+                noisy_parameter(simulator), rd.Rejection(), budget=400, workers="auto"
+            ).simulations.s
+        )
+        for simulator in (lambda p, rng: os.getpid(), slow_process_id)
+    )
+    assert cheap == {os.getpid()}
+    assert slow > cheap
+
+
+def test_a_simulator_that_cannot_travel(monkeypatch):
+    lock = threading.Lock()
+
+    def simulate(params, rng):
+        with lock:
+            time.sleep(0.002)
+            return add_noise(params, rng)
+
+    with pytest.raises(rd.Error, match="cannot be sent to a worker"):
+        fit(noisy_parameter(simulate), budget=500, workers=2)
+    monkeypatch.setattr(executors.WhereItPays, "_pool_pays", lambda self, backlog: True)
+    assert (
+        fit(noisy_parameter(simulate), rd.Rejection(), budget=50, workers="auto").n_simulations
+        == 50
+    )
+
+
+def test_slurms_allocation_is_respected(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert allocated_cpus() == 1
+
+
+def test_a_worker_loads_little_more_than_numpy():
+    heavy = "pandas", "scipy", "pyarrow", "rich"
+    code = f"import sys, retrodict.engine.worker; sys.exit(any(m in sys.modules for m in {heavy}))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_block_that_raises_stops_the_run_and_blames_no_row(workers):
+    def simulate(params, rng):
+        if params["theta"].max() > 9.99:
+            raise OverflowError("one bad row")
+        return rng.normal(params["theta"], 0.8)
+
+    with pytest.raises(rd.Error, match=r"(?s)whole block.*one bad row.*NaN"):
+        fit(
+            noisy_parameter(rd.batched(simulate, 50)),
+            rd.Rejection(),
+            budget=9000,
+            out="run",
+            workers=workers,
+        )
+    assert rd.load("run").n_failed == 0
+
+
+def test_on_failure_raise_stops_at_the_first_failure_each_time():
+    def simulate(params, rng):
+        if params["theta"] > 9.9:
+            sys.exit("gave up")
+        return add_noise(params, rng)
+
+    for _ in range(2):
+        with pytest.raises(rd.SimulationError, match=r"(?s)theta=9\.9.*gave up"):
+            fit(
+                noisy_parameter(simulate),
+                rd.Rejection(),
+                budget=1000,
+                out="run",
+                on_failure="raise",
+            )
+    assert rd.load("run").simulations.theta.max() <= 9.9
+    assert fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, out="run").n_failed > 0
+
+
+def test_the_first_failure_is_shown_at_once_and_all_are_recorded(caplog):
+    def simulate(params, rng):
+        return {True: 1.0}[params["theta"] < 8]
+
+    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=200)
+    assert caplog.text.count("KeyError") == 1
+    assert list(run.failures.id) == list(run.simulations.query("theta >= 8").id)
+    assert set(run.failures.message) == {"KeyError: False"}
+    assert run.failures.traceback.str.contains("in simulate").all()

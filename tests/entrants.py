@@ -1,0 +1,45 @@
+"""The methods that tests/methods/test_every_method.py holds to the same hard cases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import retrodict as rd
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    # The method for a problem whose summaries have about this much noise, in their own units.
+    make: Callable[[float], object]
+    # Enough for a good posterior of three parameters, from a batched simulator.
+    budget: int
+    # Enough for a rough one of one parameter, in several batches.
+    small_budget: int = 4000
+    # The approximation that is allowed beside Monte Carlo error, as a fraction of the sd.
+    bias: float = 0.1
+    # Settings with a tolerance that cannot be reached, and with five particles, where it has such.
+    unreachable: object = None
+    five_particles: object = None
+    # Settings that stop after three stages and after six, where it has such a rule.
+    three_then_six: tuple = ()
+    # Cases that it refuses, by test name, and a pattern that its error must match.
+    refuses: dict = field(default_factory=dict)
+
+
+ENTRANTS = [
+    Entrant(
+        "Rejection",
+        lambda noise: rd.Rejection(keep=200),
+        budget=200_000,
+        unreachable=rd.Rejection(epsilon=1e-12),
+        five_particles=rd.Rejection(keep=5),
+    ),
+    Entrant(
+        "SMC",
+        lambda noise: rd.SMC(),
+        budget=40_000,
+        unreachable=rd.SMC(min_epsilon=1e-12),
+        five_particles=rd.SMC(population=5),
+        three_then_six=(rd.SMC(100, max_generations=3), rd.SMC(100, max_generations=6)),
+    ),
+]

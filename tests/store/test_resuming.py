@@ -1,0 +1,203 @@
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import retrodict as rd
+from known_answers import (
+    add_noise,
+    assert_identical,
+    assert_matches,
+    findings,
+    fit,
+    noisy_parameter,
+)
+from processes import run_script
+from retrodict.problem.source import describe_code
+from retrodict.store.folder import DiskFolder
+from retrodict.store.journal import Journal
+
+METHOD = rd.SMC(40)
+
+
+class Counted:
+    def __init__(self, shift=0.0):
+        self.calls, self.shift = 0, shift
+
+    def __call__(self, params, rng):
+        self.calls += 1
+        return add_noise(params, rng) + self.shift
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    fit(noisy_parameter(Counted()), METHOD, budget=250, out=folder)
+    return fit(noisy_parameter(Counted()), METHOD, budget=500, out=folder)
+
+
+@settings(max_examples=40)
+@given(name=st.sampled_from(["journal.jsonl", "points.arrows", "results.arrows"]), data=st.data())
+def test_a_journal_cut_at_any_byte_opens_and_resumes_to_the_same_result(
+    unbroken, tmp_path_factory, name, data
+):
+    folder = shutil.copytree(unbroken.path, tmp_path_factory.mktemp("cut") / "run")
+    content = (folder / name).read_bytes()
+    # Before the first result there is nothing to resume, and the run starts afresh.
+    first = len(b"".join(content.splitlines(keepends=True)[:2])) if name == "journal.jsonl" else 0
+    first = first or next(
+        e["offset"] + e["size"]
+        for e in Journal(DiskFolder(folder))._log.entries
+        if name.startswith(e["stream"])
+    )
+    length = data.draw(st.integers(first, len(content) - 1))
+    # A machine that dies can also leave zeros where the last bytes should be.
+    (folder / name).write_bytes(
+        content[:length].ljust(data.draw(st.sampled_from([0, len(content)])), b"\0")
+    )
+
+    kept = Journal(DiskFolder(folder), repair=True).finished
+    assert rd.load(folder).simulations.equals(unbroken.simulations.head(kept)) or kept == 0
+    simulator = Counted()
+    assert_identical(fit(noisy_parameter(simulator), METHOD, budget=500, out=folder), unbroken)
+    assert simulator.calls == 500 - kept + 1
+
+
+def test_the_same_call_returns_the_same_run_for_one_probe():
+    first = rd.calibrate(
+        noisy_parameter(Counted()), METHOD, budget=500, out="run", description="flu", tags=["a"]
+    )
+    simulator = Counted()
+    second = rd.calibrate(noisy_parameter(simulator), METHOD, budget=500, out="run")
+    assert_identical(first, second)
+    assert simulator.calls == 1
+    assert (second.seed, second.description, second.tags) == (first.seed, "flu", ("a",))
+    assert f"seed {first.seed}" in repr(first)
+
+
+def test_a_run_on_disk_equals_one_in_memory_and_leaves_no_other_files():
+    in_memory = fit(noisy_parameter(), METHOD, budget=500)
+    assert not list(Path().iterdir())
+    first, second = (fit(noisy_parameter(), METHOD, budget=500, out=None) for _ in range(2))
+    assert first.path != second.path
+    assert first.path.parent.name == "retrodict-runs"
+    assert_identical(rd.load(first.path), in_memory)
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "message"),
+    [
+        ({"observed": 7.0}, {}, "observed data have changed.*6.5 to 7"),
+        ({"prior": {"theta": rd.Uniform(0, 9)}}, {}, "prior of theta.*high from 10.0 to 9.0"),
+        ({"simulator": add_noise}, {}, "simulator has changed"),
+        ({"simulator": Counted(shift=1e-3)}, {}, "now gives other summaries"),
+        ({"summary": np.abs}, {}, "summary has changed"),
+        ({"distance": rd.Manhattan()}, {}, "distance has changed"),
+        ({"replicates": 2}, {}, "replicates.*1 to 2"),
+        ({"observed": [1, 2]}, {"allow_changes": True}, "cannot hold both"),
+        ({}, {"seed": 2}, "seed 1, not 2"),
+        ({}, {"method": rd.Rejection()}, "another method"),
+        ({}, {"budget": 499}, "begun 500 simulations"),
+    ],
+)
+def test_another_call_is_refused_with_the_difference_named(unbroken, changes, settings, message):
+    before = {path: path.read_bytes() for path in unbroken.path.glob("*.*")}
+    problem = noisy_parameter(**{"simulator": Counted()} | changes)
+    with pytest.raises(rd.Error, match=message):
+        fit(problem, **{"method": METHOD, "budget": 900, "out": unbroken.path} | settings)
+    assert before == {path: path.read_bytes() for path in unbroken.path.glob("*.*")}
+
+
+def test_an_allowed_edit_carries_on_and_is_noted(unbroken):
+    shutil.copytree(unbroken.path, "run")
+    run = fit(noisy_parameter(Counted(1e-3)), METHOD, budget=900, out="run", allow_changes=True)
+    assert run.simulations.head(500).equals(unbroken.simulations)
+    assert "other summaries" in findings(run)["changed_problem"]
+    assert fit(noisy_parameter(Counted(1e-3)), METHOD, budget=1000, out="run").n_simulations == 1000
+
+
+@pytest.mark.parametrize("method", [rd.SMC(), rd.Rejection(keep=200)], ids=["SMC", "Rejection"])
+@pytest.mark.parametrize(
+    ("changes", "mean"), [({"observed": 3.0}, 3), ({"prior": {"theta": rd.Uniform(3, 30)}}, 6.5)]
+)
+def test_allowed_changes_to_the_question_give_the_new_questions_answer(method, changes, mean):
+    fit(noisy_parameter(), method, budget=3000, out="run")
+    run = fit(noisy_parameter(**changes), method, budget=15_000, out="run", allow_changes=True)
+    assert run.n_simulations == 15_000
+    assert_matches(run.posterior, "theta", mean, 0.8, bias=0.05)
+    assert_identical(fit(noisy_parameter(**changes), method, budget=15_000, out="run"), run)
+
+
+def test_a_simulator_that_no_seed_reaches_still_resumes():
+    problem = noisy_parameter(lambda p, rng: add_noise(p, np.random.default_rng()))
+    fit(problem, METHOD, budget=300, out="run")
+    assert fit(problem, METHOD, budget=400, out="run").n_simulations == 400
+
+
+def test_a_mended_simulator_takes_over_a_folder_where_nothing_succeeded():
+    with pytest.raises(rd.SimulationError):
+        fit(noisy_parameter(lambda p, rng: p["typo"]), METHOD, budget=300, out="run")
+    assert fit(noisy_parameter(), METHOD, budget=300, out="run").n_failed == 0
+
+
+def test_stored_points_win_where_arithmetic_differs(unbroken, monkeypatch):
+    shutil.copytree(unbroken.path, "run")
+    Path("run/checkpoint.npz").unlink()
+    cholesky = np.linalg.cholesky
+    monkeypatch.setattr(np.linalg, "cholesky", lambda matrix: cholesky(matrix) * (1 + 1e-13))
+    simulator = Counted()
+    run = fit(noisy_parameter(simulator), METHOD, budget=600, out="run")
+    assert simulator.calls == 101
+    assert run.simulations.head(500).equals(unbroken.simulations)
+
+
+def test_a_full_disk_is_a_clear_error_and_the_run_resumes():
+    script = """
+        import resource
+        from known_answers import fit, noisy_parameter
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+        try:
+            fit(noisy_parameter(), rd.SMC(100), budget=5000, out="run")
+        except rd.StoreError as error:
+            sys.exit(3 if "room on the disk" in str(error) else 4)
+    """
+    assert run_script(script) == 3
+    assert 0 < rd.load("run").n_simulations < 5000
+    assert_identical(
+        *(fit(noisy_parameter(), rd.SMC(100), budget=5000, out=out) for out in ("run", False))
+    )
+
+
+def test_a_folder_of_other_files_is_left_alone():
+    Path("result.json").write_text("mine")
+    with pytest.raises(rd.StoreError, match="holds other files"):
+        fit(noisy_parameter(), METHOD, budget=300, out=".")
+    with pytest.raises(rd.StoreError, match="no run"):
+        rd.load(".")
+    assert [path.name for path in Path().iterdir()] == ["result.json"]
+
+
+def test_a_later_format_is_refused(unbroken):
+    manifest = Path(shutil.copytree(unbroken.path, "run"), "run.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(rd.StoreError, match="Upgrade"):
+        rd.load("run")
+
+
+def test_the_fingerprint_sees_code_and_arguments_but_not_comments_or_neighbours():
+    def digest(text):
+        path = Path(f"version{len(list(Path().iterdir()))}.py").absolute()
+        path.write_text(text)
+        namespace = {}
+        exec(compile(text, str(path), "exec"), namespace)
+        return describe_code(namespace["f"])
+
+    original = digest("f, budget = lambda x: x + 1, 100")
+    assert digest("# a comment\nf, budget = lambda x: x+1, 200") == original
+    assert digest("f, budget = lambda x: x + 2, 100") != original
+    assert describe_code(functools.partial(max, 1)) != describe_code(functools.partial(max, 2))
