@@ -14,6 +14,7 @@ from retrodict.errors import SettingsError
 from retrodict.methods.base import Method
 from retrodict.methods.smc.method import SMC
 from retrodict.problem.definition import Problem
+from retrodict.problem.trial import with_trial_layout as with_trial_layout
 from retrodict.results.run import Run
 from retrodict.store.folder import DiskFolder, Folder, MemoryFolder
 

@@ -201,3 +201,17 @@ def test_the_fingerprint_sees_code_and_arguments_but_not_comments_or_neighbours(
     assert digest("# a comment\nf, budget = lambda x: x+1, 200") == original
     assert digest("f, budget = lambda x: x + 2, 100") != original
     assert describe_code(functools.partial(max, 1)) != describe_code(functools.partial(max, 2))
+
+
+def test_a_simulator_too_costly_to_repeat_is_known_by_what_it_uses(monkeypatch):
+    def problem(noise):
+        def helper(theta, rng):
+            return rng.normal(theta, noise)
+
+        return noisy_parameter(lambda p, rng: helper(p["theta"], rng))
+
+    monkeypatch.setattr("retrodict.engine.probe._CHEAP_SECONDS", 0)
+    fit(problem(0.8), METHOD, budget=300, out="run")
+    assert fit(problem(0.8), METHOD, budget=400, out="run").n_simulations == 400
+    with pytest.raises(rd.StoreError, match="uses noise, which has changed"):
+        fit(problem(0.9), METHOD, budget=500, out="run")

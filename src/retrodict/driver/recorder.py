@@ -64,6 +64,8 @@ class Recorder:
             findings=list(estimate.findings),
             has_details=bool(estimate.details),
         )
+        for ended in result.stages:  # some of its simulations may have been in flight then
+            ended.row |= self._cost(ended.row["stage"])
         posterior = None
         if estimate.draws is not None:
             posterior = Posterior.from_draws(estimate.draws, self._problem.joint_prior)
@@ -100,14 +102,14 @@ class Recorder:
                 self._save()
 
     def _full_row(self, stage: int, row: dict[str, Any]) -> dict[str, Any]:
-        records = [record for record in self._journal.records if record.stage == stage]
         began, self._stage_began = self._stage_began, time.monotonic()
+        return {"stage": stage, **self._cost(stage), **row, "seconds": self._stage_began - began}
+
+    def _cost(self, stage: int) -> dict[str, int]:
+        records = [record for record in self._journal.records if record.stage == stage]
         return {
-            "stage": stage,
             "simulations": sum(record.finished for record in records),
             "failures": sum(record.failed for record in records),
-            **row,
-            "seconds": self._stage_began - began,
         }
 
     def _save(self) -> None:

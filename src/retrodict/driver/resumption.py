@@ -7,12 +7,12 @@ from typing import Any
 
 from retrodict.driver.request import Request
 from retrodict.engine.core import Engine
+from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
 from retrodict.problem.fingerprint import describe_problem, differences
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import Leg, Manifest, current_environment
-from retrodict.version import __version__
 
 # The user can vouch that edited code gives the same summaries. Any other change moves the target.
 _CODE = {"simulator", "summary"}
@@ -99,20 +99,18 @@ def probed_manifest(
     request: Request, stored: Manifest, manifest: Manifest, engine: Engine, where: str
 ) -> Manifest:
     """Repeat one stored simulation, to catch a change that the source text does not show."""
-    # Other libraries may draw other numbers from the same seed, which proves no edit.
-    is_comparable = stored.environment | {"retrodict": __version__} == current_environment()
-    if not is_comparable or stored.allowed_changes != manifest.allowed_changes:
+    if stored.allowed_changes != manifest.allowed_changes:
         return manifest
-    differing = engine.has_changed(stored.unchanged_from)
-    if differing is None:
-        return manifest
-    change = (
-        f"simulation {differing} now gives other summaries from the same parameters and seed, "
-        "so the simulator, or something that it uses, has changed"
+    now = describe_problem(request.problem)
+    change = hidden_change(
+        engine, stored.unchanged_from, stored.problem, now, can_repeat=stored.is_repeatable_here
     )
+    if change is None:
+        return manifest
     _refuse_changes([change], where, allowed=request.allow_changes)
     return replace(
         manifest,
+        problem=now,
         allowed_changes=[*manifest.allowed_changes, change],
         unchanged_from=len(engine.journal.records),
     )

@@ -36,23 +36,28 @@ def take_steps(
     context.first_batch = last.first_batch
 
     def go_to(point: Checkpoint) -> Any:
-        context.step, context.stage, engine.next_batch = point.step, point.stage, point.next_batch
+        context.step, context.stage = point.step, point.stage
+        engine.next_batch, engine.next_to_send = point.next_batch, point.next_to_send
         return point.state
 
     if saved is not None and saved.first_batch == last.first_batch:
         state = go_to(saved)
     else:
-        go_to(
-            Checkpoint(
-                None, legs[0].from_step, last.first_stage, last.first_batch, last.first_batch
-            )
-        )
+        first = last.first_batch
+        go_to(Checkpoint(None, legs[0].from_step, last.first_stage, first, first, first))
         context.rng = seeds.for_method(_FOR_START, context.step)
         engine.budget = min(legs[0].budget, last.budget)
         state = methods[0].start(context)
 
     while True:
-        here = Checkpoint(state, context.step, context.stage, engine.next_batch, last.first_batch)
+        here = Checkpoint(
+            state,
+            context.step,
+            context.stage,
+            engine.next_batch,
+            engine.next_to_send,
+            last.first_batch,
+        )
         turn = max(i for i, leg in enumerate(legs) if leg.from_step <= context.step)
         engine.budget = min(legs[turn].budget, last.budget)
         stop = methods[turn].stop(state, context)

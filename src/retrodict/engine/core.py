@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from retrodict.engine.executors import make_executor
 from retrodict.engine.options import Options
 from retrodict.engine.runner import describe_call, explain
 from retrodict.engine.signals import Signals
-from retrodict.engine.work import Backlog, Chunk, Executor, Pace, Reply, Task
+from retrodict.engine.work import Backlog, Chunk, Deliver, Executor, Reply, Task
 from retrodict.errors import SimulationError
 from retrodict.problem.batching import Values, take_rows
 from retrodict.problem.definition import Problem
@@ -22,11 +23,19 @@ from retrodict.store.outcomes import Outcomes
 from retrodict.store.seeds import Seeds
 
 _HOPELESS_AFTER = 50
-_CHEAP_PROBE_SECONDS = 5.0
 
 
 class OutOfTime(Exception):
     """The deadline passed in the middle of a batch. What finished stays in the journal."""
+
+
+@dataclass
+class _Flight:
+    """A batch whose simulations are under way."""
+
+    points: Points
+    whole: Chunk
+    results: list[Outcomes]
 
 
 class Engine:
@@ -41,7 +50,8 @@ class Engine:
         on_progress: Callable[[], None],
     ) -> None:
         self.journal, self.budget = journal, budget
-        self.next_batch = 0
+        # The batches from the first index to the second have been sent but not received.
+        self.next_batch = self.next_to_send = 0
         self.deadline = math.inf  # by time.monotonic
         self._problem, self._options = problem, options
         self._signals, self._on_progress = signals, on_progress
@@ -56,101 +66,78 @@ class Engine:
             options.keep_outputs or problem.reduces_outputs,
             options.on_failure == "raise",
         )
-        self._pace = Pace()
+        self._backlog = Backlog(self._task)
+        self._flights: dict[int, _Flight] = {}
         self._executor: Executor | None = None
         # The last process died without a word, perhaps of a simulation that would kill this one.
         self.expects_crash = False
         self._first_error = ""
 
-    @property
-    def used(self) -> int:
-        """The simulations in the batches before the next one."""
-        return self.journal.issued_before(self.next_batch)
-
-    def simulate(self, points: Points, stage: int, step: int) -> Batch:
-        """The next batch. If the journal has it, its stored points stand in for `points`."""
-        index, journal, problem = self.next_batch, self.journal, self._problem
-        if index < len(journal.records) and journal.records[index].is_complete:
-            self.next_batch += 1
-            return journal.batch(index)
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
-        is_new = index == len(journal.records)
-        if not is_new:
-            points = journal.points(index)
-        values = problem.joint_prior.values(points.z)
-        if is_new:
+    def send(self, points: Points, stage: int, step: int) -> None:
+        """Add a batch. If the journal has it, its stored points stand in for `points`."""
+        index, journal, problem = self.next_to_send, self.journal, self._problem
+        if index == len(journal.records):
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
             if not 0 < len(points.z) * problem.replicates <= self.budget - journal.issued:
                 raise RuntimeError(f"A method asked for {len(points.z)} points beyond its budget.")
+            self._launch_stored(index)
+            values = problem.joint_prior.values(points.z)
             table = problem.joint_prior.table(values)
             with self._signals.held():
                 journal.add_points(points, table, problem.replicates, stage, step)
+            self._launch(index, points, values)
+        self.next_to_send += 1
 
+    def receive(self) -> Batch:
+        """Wait for the earliest batch that was sent. Later ones keep the workers busy meanwhile."""
+        index, journal, problem = self.next_batch, self.journal, self._problem
         record = journal.records[index]
-        whole = self._as_chunk(record, values)
-        results = list(journal.outcomes(index))
-        backlog = Backlog(self._task, whole, _unfinished(record), self._pace)
-        self._run(backlog, partial(self._record, index, whole, backlog, results))
+        if record.is_complete and index not in self._flights:
+            self.next_batch += 1
+            return journal.batch(index)
+        self._launch_stored(self.next_to_send)
+        self._run(self._backlog, self._record, lambda: record.finished == record.simulations)
         if record.finished < record.simulations:
             raise OutOfTime
 
-        results.sort(key=lambda outcomes: outcomes.first_id)
+        flight = self._flights.pop(index)
+        self._backlog.forget(flight.whole)
+        results = sorted(flight.results, key=lambda outcomes: outcomes.first_id)
         summaries = np.concatenate([outcomes.summaries for outcomes in results])
         if problem.replicates > 1:
-            outputs = {i: kept for outcomes in results for i, kept in outcomes.outputs.items()}
-            summaries = problem.combine(summaries, lambda i: read_output(outputs[whole.ids[i]]))
+            kept = {i: output for outcomes in results for i, output in outcomes.outputs.items()}
+            summaries = problem.combine(summaries, lambda i: read_output(kept[record.first_id + i]))
             with self._signals.held():
                 journal.add_combined(index, summaries)
         self.next_batch += 1
-        return Batch(index, record.stage, points, summaries)
+        return Batch(index, record.stage, flight.points, summaries)
 
-    def has_changed(self, first_batch: int) -> int | None:
-        """Repeat one stored simulation, if cheap, and give its id if it now comes out otherwise.
-
-        That reveals an edited helper or closure, which the simulator's own source does not.
-        """
-        stored = self._probe(first_batch)
-        if stored is None:
-            return None
-        index, outcomes = stored
+    def repeat(self, index: int, ids: range) -> Outcomes:
+        """Run stored simulations again, off the budget and off the record."""
         values = self._problem.joint_prior.values(self.journal.points(index).z)
-        whole = self._as_chunk(self.journal.records[index], values)
-
-        def repeat() -> Outcomes:
-            replies: list[Reply] = []
-            ids = range(outcomes.first_id, outcomes.first_id + len(outcomes))
-            self._run(Backlog(self._task, whole, [ids], Pace()), partial(_collect, replies))
-            return next(reply.outcomes for reply in replies if len(reply.outcomes))
-
-        again = repeat()
-        was_cut_short = any(failure.status == "timeout" for failure in again.failures.values())
-        if was_cut_short or _agree(outcomes, again):
-            return None
-        # A simulator that does not even agree with itself has noise that no seed reaches.
-        return outcomes.first_id if _agree(again, repeat()) else None
+        backlog, replies = Backlog(self._task), list[Reply]()
+        backlog.add(self._as_chunk(self.journal.records[index], values), [ids])
+        self._run(backlog, partial(_collect, replies), lambda: False)
+        return next(reply.outcomes for reply in replies if len(reply.outcomes))
 
     def close(self) -> None:
         if self._executor is not None:
             executor, self._executor = self._executor, None
             executor.close()
 
-    def _probe(self, first_batch: int) -> tuple[int, Outcomes] | None:
-        """The latest success or, for a batched simulator, the smallest block with one."""
-        entries = [
-            entry
-            for record in self.journal.records[first_batch:]
-            for entry in record.results
-            if entry["failed"] < entry["count"]
-        ]
-        if not entries:
-            return None
-        is_batched = self._task.block_size is not None
-        entry = min(reversed(entries), key=lambda entry: entry["count"] * is_batched)
-        outcomes = self.journal.read_outcomes(entry)
-        if not is_batched:
-            success = next(i for i in outcomes.ids.tolist() if i not in outcomes.failures)
-            outcomes = outcomes.part(success, success + 1)
-        return (entry["batch"], outcomes) if outcomes.seconds < _CHEAP_PROBE_SECONDS else None
+    def _launch_stored(self, stop: int) -> None:
+        """Take up the unfinished batches that an earlier process sent."""
+        for index in range(self.next_batch, stop):
+            if index not in self._flights and not self.journal.records[index].is_complete:
+                points = self.journal.points(index)
+                self._launch(index, points, self._problem.joint_prior.values(points.z))
+
+    def _launch(self, index: int, points: Points, values: Values) -> None:
+        record = self.journal.records[index]
+        whole = self._as_chunk(record, values)
+        self._flights[index] = _Flight(points, whole, list(self.journal.outcomes(index)))
+        self._backlog.add(whole, _unfinished(record))
 
     def _as_chunk(self, record: BatchRecord, values: Values) -> Chunk:
         varying = {name: v for name, v in values.items() if name not in self._task.fixed}
@@ -158,7 +145,7 @@ class Engine:
             varying = take_rows(varying, np.arange(record.simulations) // self._problem.replicates)
         return Chunk(range(record.first_id, record.first_id + record.simulations), varying)
 
-    def _run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+    def _run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         if self._executor is None:
             self._executor = make_executor(
                 self._task,
@@ -167,12 +154,16 @@ class Engine:
                 lambda: self.budget - self.journal.finished,
                 isolate=self.expects_crash,
             )
-        self._executor.run(backlog, deliver)
+        self._executor.run(backlog, deliver, is_done)
 
-    def _record(
-        self, index: int, whole: Chunk, backlog: Backlog, results: list[Outcomes], reply: Reply
-    ) -> None:
+    def _record(self, reply: Reply) -> None:
         outcomes, error = reply.outcomes, reply.error
+        if not len(outcomes) and error is None:
+            return
+        index, flight = next(
+            f for f in self._flights.items() if outcomes.first_id in f[1].whole.ids
+        )
+        whole = flight.whole
         if outcomes.failures and self._task.stop_at_failure:
             first = min(outcomes.failures)
             error = SimulationError(f"on_failure='raise': {self._account(whole, outcomes, first)}")
@@ -183,14 +174,14 @@ class Engine:
         if len(outcomes):
             with self._signals.held():
                 self.journal.add_results(index, outcomes)
-            results.append(outcomes)
+            flight.results.append(outcomes)
             self._on_progress()
         if error is not None:
             raise error
         if outcomes.failures:
             self._note_failures(whole, outcomes)
         if time.monotonic() > self.deadline:
-            backlog.close()
+            self._backlog.close()
 
     def _note_failures(self, whole: Chunk, outcomes: Outcomes) -> None:
         if not self._first_error:
@@ -236,9 +227,3 @@ def _collect(replies: list[Reply], reply: Reply) -> None:
     if reply.error is not None:
         raise reply.error
     replies.append(reply)
-
-
-def _agree(first: Outcomes, second: Outcomes) -> bool:
-    """Up to the last digits, in which machines differ. They may tip a few rows of a block."""
-    close = np.isclose(first.summaries, second.summaries, rtol=1e-6, atol=0, equal_nan=True)
-    return bool(close.all(axis=1).mean() > 0.99)

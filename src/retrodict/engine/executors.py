@@ -7,7 +7,7 @@ from typing import Any
 
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.runner import Runner
-from retrodict.engine.work import SLICE_SECONDS, Backlog, Executor, Reply, Task
+from retrodict.engine.work import SLICE_SECONDS, Backlog, Deliver, Executor, Reply, Task
 
 # Starting workers costs up to a second or so, and sending them a chunk about a millisecond.
 _WORTH_STARTING_SECONDS = 3.0
@@ -21,11 +21,11 @@ class InProcess:
     def __init__(self, task: Task) -> None:
         self._runner = Runner(task)
 
-    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
-        while len(backlog):
+    def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
+        while len(backlog) and not is_done():
             self.run_chunk(backlog, deliver)
 
-    def run_chunk(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+    def run_chunk(self, backlog: Backlog, deliver: Deliver) -> None:
         chunk = backlog.take()
         try:
             reply = self._runner.run(chunk)
@@ -52,10 +52,14 @@ class WhereItPays:
         self._pool: Executor | None = None
         self._may_travel = True
 
-    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
-        while len(backlog):
+    def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
+        while not is_done():
             if self._may_travel and (self._pool or self._isolate or self._pool_pays(backlog)):
-                self._try_pool(backlog, deliver)
+                self._try_pool(backlog, deliver, is_done)
+                if self._may_travel:
+                    return
+            elif not len(backlog):
+                return
             else:
                 self._here.run_chunk(backlog, deliver)
 
@@ -78,13 +82,13 @@ class WhereItPays:
             and _has_spare_cpu()
         )
 
-    def _try_pool(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+    def _try_pool(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         from retrodict.engine.pool import CannotTravel, Pool
 
         waiting = len(backlog)
         try:
             self._pool = self._pool or Pool(self._task, allocated_cpus(), None)
-            self._pool.run(backlog, deliver)
+            self._pool.run(backlog, deliver, is_done)
         except CannotTravel as error:
             if len(backlog) != waiting:
                 raise

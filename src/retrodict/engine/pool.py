@@ -18,7 +18,7 @@ import psutil
 
 from retrodict.engine.cpus import worker_environment
 from retrodict.engine.runner import Board, whole_call_failed
-from retrodict.engine.work import Backlog, Chunk, Reply, Task
+from retrodict.engine.work import Backlog, Chunk, Deliver, Reply, Task
 from retrodict.errors import SimulationError
 from retrodict.store.outcomes import Failure, Outcomes
 
@@ -101,15 +101,16 @@ class Pool:
         self._workers: list[Worker] = []
         self._blameless_deaths = 0
 
-    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
+    def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         try:
-            while len(backlog) or self._busy():
+            while not is_done() and (len(backlog) or self._busy()):
                 self._hand_out(backlog)
                 answering = wait([w.channel for w in self._workers], self._patience())
                 for worker in list(self._workers):
                     for reply in self._collect(worker, worker.channel in answering, backlog):
                         backlog.pace.note(reply.outcomes)
                         deliver(reply)
+            self._hand_out(backlog)
         except BaseException:
             self._rescue(deliver)
             raise
@@ -219,7 +220,7 @@ class Pool:
         first_id = worker.chunk.ids.start if worker.chunk else 0
         return Outcomes(first_id, rows[:count].copy(), seconds=seconds)
 
-    def _rescue(self, deliver: Callable[[Reply], None]) -> None:
+    def _rescue(self, deliver: Deliver) -> None:
         """On the way out, stop the busy workers and keep what they have finished."""
         busy = self._busy()
         for worker in busy:

@@ -56,13 +56,25 @@ class Reply:
     error: Error | None = None
 
 
-class Backlog:
-    """The simulations of a batch that are still to be handed out."""
+Deliver = Callable[[Reply], None]
 
-    def __init__(self, task: Task, batch: Chunk, pending: Iterable[range], pace: "Pace") -> None:
-        self._task, self._batch, self.pace = task, batch, pace
-        self._pending = deque(pending)
+
+class Backlog:
+    """The simulations that are still to be handed out, earlier batches first."""
+
+    def __init__(self, task: Task) -> None:
+        self.pace = Pace()
+        self._task = task
+        self._batches: list[Chunk] = []
+        self._pending: deque[range] = deque()
         self._is_closed = False
+
+    def add(self, batch: Chunk, pending: Iterable[range]) -> None:
+        self._batches.append(batch)
+        self._pending.extend(pending)
+
+    def forget(self, batch: Chunk) -> None:
+        self._batches = [other for other in self._batches if other is not batch]
 
     def __len__(self) -> int:
         return 0 if self._is_closed else sum(map(len, self._pending))
@@ -70,7 +82,8 @@ class Backlog:
     @property
     def calls(self) -> int:
         """How many calls of the simulator are left."""
-        return math.ceil(len(self) / (self._task.block_size or 1))
+        size = self._task.block_size or 1
+        return 0 if self._is_closed else sum(math.ceil(len(ids) / size) for ids in self._pending)
 
     def take(self, workers: int = 1) -> Chunk:
         """The next chunk: smaller towards the end, so that workers finish together."""
@@ -80,19 +93,25 @@ class Backlog:
             size = min(share, self._task.chunk_capacity, self.pace.chunk_size)
         ids = self._pending.popleft()
         self.put_back(ids[size:])
-        start = ids.start - self._batch.ids.start
+        batch = self._batch_with(ids.start)
+        start = ids.start - batch.ids.start
         rows = slice(start, start + len(ids[:size]))
-        return Chunk(ids[:size], take_rows(self._batch.values, rows))
+        return Chunk(ids[:size], take_rows(batch.values, rows))
 
     def put_back(self, ids: range) -> None:
-        if ids and self._pending and self._pending[0].start == ids.stop:
+        if not ids:
+            return
+        adjoins = self._pending and self._pending[0].start == ids.stop
+        if adjoins and ids.stop in self._batch_with(ids.start).ids:
             ids = range(ids.start, self._pending.popleft().stop)
-        if ids:
-            self._pending.appendleft(ids)
+        self._pending.appendleft(ids)
 
     def close(self) -> None:
         """Hand out nothing more."""
         self._is_closed = True
+
+    def _batch_with(self, simulation: int) -> Chunk:
+        return next(batch for batch in self._batches if simulation in batch.ids)
 
 
 class Pace:
@@ -120,8 +139,10 @@ class Pace:
 
 
 class Executor(Protocol):
-    def run(self, backlog: Backlog, deliver: Callable[[Reply], None]) -> None:
-        """Empty the backlog, delivering each simulation once, in any order."""
+    def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
+        """Work on the backlog until `is_done` or nothing is left, delivering each simulation
+        once, in any order. What is in flight then goes on, and a later call delivers it.
+        """
 
     def close(self) -> None:
         """Stop at once, and leave no process behind."""

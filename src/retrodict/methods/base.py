@@ -65,7 +65,7 @@ class Method(Settings, ABC, Generic[State]):
 
     def stop(self, state: State, context: Context) -> Stop | None:
         """Why no further step is taken. It must give a reason once no budget remains."""
-        return None if context.remaining else BUDGET_SPENT
+        return None if context.remaining or context.in_flight else BUDGET_SPENT
 
     @abstractmethod
     def step(self, state: State, context: Context) -> State: ...

@@ -36,12 +36,19 @@ class Context:
 
     @property
     def remaining(self) -> int:
-        return max(self._engine.budget - self._engine.used, 0) // self.problem.replicates
+        """What the budget still allows, beyond the points in flight."""
+        sent = self._engine.journal.issued_before(self.next_to_send)
+        return max(self._engine.budget - sent, 0) // self.problem.replicates
 
     @property
     def used(self) -> int:
-        earlier = self._engine.journal.issued_before(self.first_batch)
-        return (self._engine.used - earlier) // self.problem.replicates
+        """The points whose results have been received."""
+        return self._points_between(self.first_batch, self.next_batch)
+
+    @property
+    def in_flight(self) -> int:
+        """The points that `simulate_ahead` has sent and not yet returned."""
+        return self._points_between(self.next_batch, self.next_to_send)
 
     @property
     def largest_batch(self) -> int:
@@ -53,13 +60,37 @@ class Context:
     def next_batch(self) -> int:
         return self._engine.next_batch
 
+    @property
+    def next_to_send(self) -> int:
+        return self._engine.next_to_send
+
     def simulate(self, points: Points) -> Batch:
         """Simulate at least one point and at most `remaining`.
 
         Go on with the batch's own points, not those passed: after a resume they are the stored
         ones, which may differ in their last digits.
         """
-        return self._engine.simulate(points, self.stage, self.step)
+        assert not self.in_flight
+        self._engine.send(points, self.stage, self.step)
+        return self._engine.receive()
+
+    def simulate_ahead(self, points: Points | None, look_ahead: int) -> list[Batch]:
+        """Send points, and return the batches that lie before the last `look_ahead` points.
+
+        Those stay in flight, so that workers are busy while slow simulations end and the method
+        plans. What is returned depends on ids alone, never on what happens to have finished.
+        With no points, or no budget left, nothing stays in flight.
+        """
+        for part in points.split_off(look_ahead) if points else ():
+            self._engine.send(part, self.stage, self.step)
+        held_back = look_ahead if points and self.remaining else 0
+        arrivals = []
+        while (
+            self.in_flight
+            and self._points_between(self.next_batch + 1, self.next_to_send) >= held_back
+        ):
+            arrivals.append(self._engine.receive())
+        return arrivals
 
     def batches(self, start: int | None = None) -> Iterator[Batch]:
         """The batches simulated so far, from the one with index `start`, read one at a time."""
@@ -75,3 +106,7 @@ class Context:
         """
         self._on_stage(row, draws)
         self.stage += 1
+
+    def _points_between(self, start: int, stop: int) -> int:
+        issued_before = self._engine.journal.issued_before
+        return (issued_before(stop) - issued_before(start)) // self.problem.replicates

@@ -16,7 +16,7 @@ from retrodict.problem.distributions import Distribution, label
 from retrodict.problem.layout import rebuild_layout
 from retrodict.problem.prior import Derived, Fixed, Prior, Tied
 from retrodict.problem.scipy_priors import SciPyDistribution, rebuild_scipy
-from retrodict.problem.source import describe_code, digest_value
+from retrodict.problem.source import describe_code, describe_surroundings, digest_value
 from retrodict.problem.target import Target
 
 _DISTRIBUTIONS: dict[str, type[Distribution]] = {
@@ -34,6 +34,7 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
         "constraint": describe_code(problem.constraint),
         "simulator": describe_code(problem.simulator),
         "summary": describe_code(problem.summary),
+        "surroundings": describe_surroundings(problem.simulator, problem.summary),
         "replicates": problem.replicates,
         "reduce": describe_code(problem.reduce),
         "distance": describe_distance(problem.distance, target),

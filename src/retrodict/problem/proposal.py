@@ -78,6 +78,13 @@ class Points:
     # Draws that the constraint rejected on the way, from which its normaliser is estimated.
     discarded: int = 0
 
+    def split_off(self, n: int) -> list["Points"]:
+        """The points before the last `n`, and those last, leaving out a part that is empty."""
+        head = max(len(self.z) - n, 0)
+        discarded = round(self.discarded * head / len(self.z))
+        parts = [(self.z[:head], discarded), (self.z[head:], self.discarded - discarded)]
+        return [Points(z, self.proposal, count) for z, count in parts if len(z)]
+
 
 def sobol_design(prior: Prior, n: int, scrambling: int, skip: int = 0) -> Points:
     """Points of a scrambled Sobol sequence through the prior, after its first `skip` draws."""

@@ -17,6 +17,7 @@ class Checkpoint:
     step: int
     stage: int
     next_batch: int
+    next_to_send: int
     first_batch: int
 
     def save(self, folder: Folder) -> None:
@@ -29,10 +30,10 @@ class Checkpoint:
             return None
         try:
             checkpoint = cls(**codecs.from_npz(folder.read(_FILE)))
-        except (BadZipFile, ValueError, EOFError):
+        except (BadZipFile, ValueError, EOFError, TypeError):
             return None
         behind = journal.records[checkpoint.first_batch : checkpoint.next_batch]
-        is_backed = len(behind) == checkpoint.next_batch - checkpoint.first_batch
+        is_backed = checkpoint.next_to_send <= len(journal.records)
         return checkpoint if is_backed and all(record.is_complete for record in behind) else None
 
     @staticmethod

@@ -43,6 +43,11 @@ class Manifest:
     # The first batch since the last of those changes.
     unchanged_from: int = 0
 
+    @property
+    def is_repeatable_here(self) -> bool:
+        """Other libraries may draw other numbers from the same seed."""
+        return self.environment | {"retrodict": __version__} == current_environment()
+
     def save(self, folder: Folder) -> None:
         content = {"format": "retrodict-run", "format_version": FORMAT_VERSION, **asdict(self)}
         folder.replace(MANIFEST, codecs.to_json(content, indent=1))

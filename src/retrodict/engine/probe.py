@@ -1,0 +1,74 @@
+"""Whether a simulator still gives what it gave: its own source misses helpers and closures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from retrodict.engine.core import Engine
+from retrodict.errors import listing
+from retrodict.store.journal import Journal
+from retrodict.store.outcomes import Outcomes
+
+_CHEAP_SECONDS = 5.0
+
+
+def hidden_change(
+    engine: Engine,
+    first_batch: int,
+    before: Mapping[str, Any],
+    now: Mapping[str, Any],
+    *,
+    can_repeat: bool,
+) -> str | None:
+    """How the simulator has changed between two descriptions of a problem, if it has.
+
+    One stored simulation is repeated where that is cheap. Otherwise the helpers and constants
+    that the simulator uses are compared, which is cruder: a mere counter among them also differs.
+    """
+    stored = _cheap_success(engine.journal, first_batch, "block_size" in now["simulator"])
+    if stored is None or not can_repeat:
+        edited = edited_surroundings(before, now)
+        return f"the simulator uses {listing(edited)}, which has changed" if edited else None
+    index, outcomes = stored
+    ids = range(outcomes.first_id, outcomes.first_id + len(outcomes))
+    again = engine.repeat(index, ids)
+    was_cut_short = any(failure.status == "timeout" for failure in again.failures.values())
+    # A simulator that does not even agree with itself has noise that no seed reaches.
+    if was_cut_short or _agree(outcomes, again) or not _agree(again, engine.repeat(index, ids)):
+        return None
+    return (
+        f"simulation {ids.start} now gives other summaries from the same parameters and seed, "
+        "so the simulator, or something that it uses, has changed"
+    )
+
+
+def edited_surroundings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    old, new = before["surroundings"], now["surroundings"]
+    return [name for name in old if name in new and old[name] != new[name]]
+
+
+def _cheap_success(
+    journal: Journal, first_batch: int, is_batched: bool
+) -> tuple[int, Outcomes] | None:
+    """The latest success or, for a batched simulator, the smallest block with one."""
+    entries = [
+        entry
+        for record in journal.records[first_batch:]
+        for entry in record.results
+        if entry["failed"] < entry["count"]
+    ]
+    if not entries:
+        return None
+    entry = min(reversed(entries), key=lambda entry: entry["count"] * is_batched)
+    outcomes = journal.read_outcomes(entry)
+    if not is_batched:
+        success = next(i for i in outcomes.ids.tolist() if i not in outcomes.failures)
+        outcomes = outcomes.part(success, success + 1)
+    return (entry["batch"], outcomes) if outcomes.seconds < _CHEAP_SECONDS else None
+
+
+def _agree(first: Outcomes, second: Outcomes) -> bool:
+    """Up to the last digits, in which machines differ. They may tip a few rows of a block."""
+    close = np.isclose(first.summaries, second.summaries, rtol=1e-6, atol=0, equal_nan=True)
+    return bool(close.all(axis=1).mean() > 0.99)

@@ -1,0 +1,39 @@
+"""Learning the form of the summaries from a trial simulation, where there are no data to tell."""
+
+import numpy as np
+
+from retrodict.errors import SimulationError
+from retrodict.problem.batching import Batched, as_block, as_dicts, row_of
+from retrodict.problem.definition import Problem
+from retrodict.problem.layout import layout_of
+from retrodict.problem.proposal import Proposal
+
+_ATTEMPTS = 50
+
+
+def with_trial_layout(problem: Problem, seed: int = 0) -> Problem:
+    """The problem itself if it has data, and else with zeros of the right form in their place.
+
+    The trial runs in this process, and is neither stored nor counted.
+    """
+    if problem.observed is not None or problem.observed_summaries is not None:
+        return problem
+    prior, rng = problem.joint_prior, np.random.default_rng(seed)
+    cause: Exception | None = None
+    for _ in range(_ATTEMPTS):
+        values = prior.values(Proposal().draw(prior, 1, rng).z)
+        try:
+            if isinstance(problem.simulator, Batched):
+                output = row_of(problem.simulator(as_block(values), rng), 0)
+            else:
+                output = problem.simulator(next(as_dicts(values)), rng)
+            summaries = problem.summarise(output)
+        except Exception as error:
+            cause = error
+            continue
+        layout = layout_of(summaries)
+        if np.isfinite(layout.flatten(summaries)).all():
+            zeros = layout.read(np.zeros(layout.size))
+            return problem.replace(observed_summaries=zeros, distance=None)
+    reason = f"{type(cause).__name__}: {cause}" if cause else "NaN or infinity"
+    raise SimulationError(f"{_ATTEMPTS} trial simulations all failed, with {reason}.") from cause
