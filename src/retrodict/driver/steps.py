@@ -17,7 +17,7 @@ OUT_OF_TIME = Stop("max_seconds", "the time limit passed")
 
 # Steps since the last checkpoint are repeated from the journal, so this loses no simulation.
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
-_FOR_START, _FOR_STEP, _FOR_FINISH = range(3)
+_FOR_START, _FOR_STEP, _FOR_CONCLUSION = range(3)
 
 
 def take_steps(
@@ -83,5 +83,5 @@ def take_steps(
 
     save(here)
     engine.close()
-    context.rng = seeds.for_method(_FOR_FINISH, context.step)
-    return methods[-1].finish(state, context), stop
+    context.rng = seeds.for_method(_FOR_CONCLUSION, context.step)
+    return methods[-1].conclude(state, context), stop

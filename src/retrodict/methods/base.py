@@ -71,7 +71,7 @@ class Method(Settings, ABC, Generic[State]):
     def step(self, state: State, context: Context) -> State: ...
 
     @abstractmethod
-    def finish(self, state: State, context: Context) -> Estimate:
+    def conclude(self, state: State, context: Context) -> Estimate:
         """The result, with no simulation. A continued run goes on from the same state."""
 
 

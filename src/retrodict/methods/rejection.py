@@ -61,7 +61,7 @@ class Rejection(Method[None]):
     def step(self, state: None, context: Context) -> None:
         context.simulate(Proposal().draw(context.prior, context.largest_batch, context.rng))
 
-    def finish(self, state: None, context: Context) -> Estimate:
+    def conclude(self, state: None, context: Context) -> Estimate:
         return self.cut(context.batches, context.problem.distance, context.target)
 
     def cut(

@@ -132,7 +132,7 @@ class SMC(Method[State]):
     def step(self, state: State, context: Context) -> State:
         return generation.advance(self._plan(context), state, context)
 
-    def finish(self, state: State, context: Context) -> Estimate:
+    def conclude(self, state: State, context: Context) -> Estimate:
         """Pool all generations. If the last was cut short, go as far towards its tolerance as
         still leaves a population.
         """
