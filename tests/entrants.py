@@ -27,6 +27,7 @@ class Entrant:
 
 
 ENTRANTS = [
+    Entrant("Auto", lambda noise: rd.Auto(), budget=1500, small_budget=600, bias=0.05),
     Entrant(
         "Rejection",
         lambda noise: rd.Rejection(keep=200),

@@ -1,10 +1,12 @@
 from . import kernels as kernels
+from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
 from .errors import Error as Error
 from .errors import ProblemError as ProblemError
 from .errors import SettingsError as SettingsError
 from .errors import SimulationError as SimulationError
 from .errors import StoreError as StoreError
+from .methods.auto.method import Auto as Auto
 from .methods.rejection import Rejection as Rejection
 from .methods.smc.method import SMC as SMC
 from .problem.batching import batched as batched

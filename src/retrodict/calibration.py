@@ -11,8 +11,8 @@ from retrodict.driver.drive import drive
 from retrodict.driver.request import Request
 from retrodict.engine.options import Options
 from retrodict.errors import SettingsError
+from retrodict.methods.auto.method import Auto
 from retrodict.methods.base import Method
-from retrodict.methods.smc.method import SMC
 from retrodict.problem.definition import Problem
 from retrodict.problem.trial import with_trial_layout as with_trial_layout
 from retrodict.results.run import Run
@@ -43,7 +43,7 @@ def calibrate(
 
     Args:
         problem: what to calibrate.
-        method: how; by default `rd.SMC()`.
+        method: how; by default `rd.Auto()`.
         budget: the most simulations that the run may use, over all its resumptions.
         seed: without one, a new run draws and stores one, and a resumed run keeps its own.
         out: the run's folder: by default a new one under `retrodict-runs/`. False for memory only.
@@ -58,7 +58,7 @@ def calibrate(
     """
     request = Request(
         problem,
-        SMC() if method is None else method,
+        Auto() if method is None else method,
         budget,
         seed,
         Options(workers, timeout, on_failure, bool(keep_outputs)),

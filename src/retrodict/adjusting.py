@@ -1,0 +1,64 @@
+"""`adjust`: regression adjustment of a finished rejection or SMC run."""
+
+import numpy as np
+
+from retrodict.engine.cpus import one_blas_thread
+from retrodict.errors import SettingsError
+from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
+from retrodict.methods.base import Estimate
+from retrodict.reanalysis import with_estimate
+from retrodict.results.findings import Finding
+from retrodict.results.run import Run
+
+_NOT_ADJUSTED = Finding(
+    "misfit",
+    "The data lie well outside the accepted simulations, so adjusting would extrapolate, and the "
+    "posterior was left as it is. Check that the model can produce such data.",
+)
+
+
+def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
+    """The run with its particles moved to where a tolerance of zero would have put them.
+
+    A ridge regression of the parameters on the accepted summaries gives each move (Beaumont,
+    Zhang and Balding 2002). Nothing is simulated, and the folder is left as it is.
+
+    Args:
+        run: a run of `rd.Rejection` or `rd.SMC`.
+        unequal_variance: also correct a spread that changes with the summaries.
+    """
+    if not isinstance(run, Run):
+        raise SettingsError(f"adjust takes a run, from rd.calibrate or rd.load, not {run!r:.80}.")
+    accepted = run.posterior.draws
+    if "point" not in accepted.labels:
+        raise SettingsError(
+            "Only accepted simulations can be adjusted, as rd.Rejection and rd.SMC give them, and "
+            "only once. For rd.Auto, calibrate with rd.Auto(finish='adjust')."
+        )
+    points = accepted.labels["point"]
+    if len(points) < LEAST_ROWS:
+        raise SettingsError(
+            f"{len(points)} particles are too few to fit a regression to. Accept at least "
+            f"{LEAST_ROWS}, and better some hundreds."
+        )
+    summaries, start = np.empty((len(points), len(run.target.values))), 0
+    for batch in run.batches():
+        here = (points >= start) & (points < start + len(batch.z))
+        summaries[here] = batch.summaries[points[here] - start]
+        start += len(batch.z)
+    rng = np.random.default_rng(run.seed)
+    with one_blas_thread():
+        moved = adjust_accepted(
+            accepted,
+            summaries,
+            run.target.values,
+            run.prior,
+            rng,
+            unequal_variance=unequal_variance,
+        )
+    if moved is None:
+        return with_estimate(
+            run, Estimate(accepted, run.epsilon, [_NOT_ADJUSTED], None, run.details)
+        )
+    details = run.details | {"finish": "adjust"}
+    return with_estimate(run, Estimate(moved, run.epsilon, details=details))

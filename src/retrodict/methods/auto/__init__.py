@@ -1,0 +1,1 @@
+"""`rd.Auto`: rounds of simulation steered by an emulated likelihood, and a checked finish."""

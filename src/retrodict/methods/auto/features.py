@@ -1,0 +1,149 @@
+"""From raw summaries to a few well-behaved features that a regression can model."""
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.linalg.lapack import dpstrf
+from scipy.special import fdtrc
+from scipy.stats import rankdata
+
+from retrodict.arrays import Floats, Ints, Mask
+from retrodict.stats.polynomial import highest_degree, monomials
+from retrodict.stats.regression import ridge
+from retrodict.stats.scales import constant_columns
+
+_FEW_ENOUGH_TO_KEEP = 8
+_MOST_FEATURES = 24
+_ROWS_TO_CHOOSE_BY = 3000
+# Gives a deterministic simulator a density. It is relative, so it shrinks as a run narrows.
+_NOISE_FLOOR = 3e-4
+
+
+def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Generator) -> Floats:
+    """Standardised features of simulations in random order, less those of the observed data.
+
+    `x` holds the standardised inputs that the simulations were made at.
+    """
+    basis = _basis(x[:_ROWS_TO_CHOOSE_BY])
+    sample = summaries[: len(basis)]
+    columns = np.flatnonzero(~constant_columns(sample))
+    if not len(columns):
+        return rng.standard_normal((len(x), 1))
+    limit = max(x.shape[1] + 2, min(_MOST_FEATURES, len(x) // 10))
+    clear = changes_spread = np.zeros(len(columns), bool)
+    if len(columns) > min(limit, max(_FEW_ENOUGH_TO_KEEP, x.shape[1])):
+        ranks = rankdata(sample[:, columns], axis=0) / len(sample)
+        by_location, by_spread = _dependence(basis, ranks)
+        p = 1 - (1 - np.minimum(by_location, by_spread)) ** 2
+        kept, clear = _screen(p), p < 0.01 / len(p)
+        # Picking the luckiest of many faint summaries would overstate what they say.
+        if len(columns) > limit and (kept.sum() > limit or _inform(ranks[:, ~clear], x)):
+            kept[:] = True
+        columns, clear, changes_spread = columns[kept], clear[kept], by_spread[kept] < 0.01
+    # From here on the observed data are the last row.
+    y = np.column_stack([_reshape(summaries[:, j], observed[j], basis, rng) for j in columns])
+    if y.shape[1] > limit:
+        y = _project(x, y, clear, changes_spread, limit)
+    y = y[:, _independent(y[: len(basis)])]
+    noise = _NOISE_FLOOR * rng.standard_normal(y[:-1].shape)
+    return np.asarray((y[:-1] - y[-1]) / y[:-1].std(axis=0) + noise)
+
+
+def _basis(x: Floats) -> Floats:
+    """An orthonormal basis of the constant and some smooth functions of the inputs."""
+    degree = highest_degree(x.shape[1], min(40, len(x) / 8), 4)
+    terms = monomials(x, degree)
+    if degree == 1 and len(x) > 8 * x.shape[1]:
+        terms = np.column_stack([terms, x**2])
+    basis, singular, _ = np.linalg.svd(terms, full_matrices=False)
+    return np.asarray(basis[:, singular > 1e-8 * singular[0]][:, : len(x) // 2])
+
+
+def _dependence(basis: Floats, ranks: Floats) -> tuple[Floats, Floats]:
+    """P-values for each column's location, and its spread, being free of the inputs."""
+    n, terms = len(basis), max(basis.shape[1] - 1, 1)
+
+    def f_test(values: Floats) -> tuple[Floats, Floats]:
+        centred = values - values.mean(axis=0)
+        rest = centred - basis @ (basis.T @ centred)
+        ratio = np.square(centred).sum(axis=0) / (np.square(rest).sum(axis=0) + 1e-12)
+        spare = n - terms - 1
+        return fdtrc(terms, spare, np.maximum(ratio - 1, 0) * spare / terms), rest
+
+    by_location, rest = f_test(ranks)
+    return by_location, f_test(np.abs(rest))[0]
+
+
+def _screen(p: Floats) -> Mask:
+    """The discoveries at a false rate of 5% (Storey 2002), and at least the four best."""
+    ordered, nulls = np.sort(p), 2 * np.sum(p > 0.5)
+    passing = ordered[ordered * nulls <= 0.05 * np.arange(1, len(p) + 1)]
+    return np.asarray(p <= max(passing.max(initial=0), ordered[:4].max()))
+
+
+def _inform(ranks: Floats, x: Floats) -> bool:
+    """Whether the columns together predict any of the inputs."""
+    x = x[: len(ranks)]
+    errors = ridge(ranks, x).held_out_residuals.var(axis=0)
+    return bool(np.any(errors < (0.99 - 10 / len(x)) * x.var(axis=0)))
+
+
+def _reshape(values: Floats, observed: float, basis: Floats, rng: np.random.Generator) -> Floats:
+    """One summary made continuous, near Gaussian and standard, with the observed value last."""
+    n = len(basis)
+    ordered = np.sort(values[:n])
+    levels, counts = np.unique(ordered, return_counts=True)
+    width = ordered[-1 - n // 50] - ordered[n // 50] or levels[-1] - levels[0]
+    is_discrete = len(levels) < 0.9 * n or bool(np.all(levels == np.round(levels)))
+    v = np.append(values, observed)
+    if is_discrete:
+        gap = np.sort(np.diff(levels))[(len(levels) - 1) // 4]
+        v[:-1] += 0.3 * gap * rng.standard_normal(len(values))
+
+    # Each shape is asinh((v − origin) / knee), with a handicap in nats for each simulation.
+    # The first is straight across the bulk, the second suits wild tails, the rest are logarithms.
+    shapes = [(ordered[n // 2], 2 * width, 0.0), (ordered[n // 2], width / 30, 0.3)]
+    if levels[0] >= 0:
+        least = max(2 * gap if is_discrete else levels[levels > 0][0], 1e-100 * width)
+        knees = (least, np.sqrt(least) * np.sqrt(width), width / 3)
+        shapes += [(0.0, knee, 0.02) for knee in knees]
+    origin, knee, handicap = np.array(shapes).T
+    u = (v[:n, None] - origin) / knee
+    trial = np.arcsinh(u)
+    error = (trial - basis @ (basis.T @ trial)).std(axis=0) + 1e-9 * trial.std(axis=0)
+    best = np.argmin(np.log(error * knee) + np.log(np.hypot(1, u)).mean(axis=0) + handicap)
+    u = (v - origin[best]) / knee[best]
+    straight = np.clip(u, -1, 1) if best == 0 else 0
+    y = straight + np.arcsinh(u - straight)
+    y = (y - y[:-1].mean()) / y[:-1].std()
+
+    # An atom among continuous values, such as a zero after extinction, needs a width of its own.
+    if counts.max() > max(5, 0.05 * n) and len(levels) > max(10, 0.8 * (n - counts.max())):
+        atom = np.flatnonzero(values == levels[counts.argmax()])
+        y[atom] += 0.02 * rng.standard_normal(len(atom))
+    return np.asarray(y)
+
+
+def _independent(y: Floats) -> Ints:
+    """Columns of which none is a linear function of the others."""
+    _, order, rank, _ = dpstrf(np.atleast_2d(np.cov(y.T)), tol=1e-12)
+    return np.sort(order[:rank] - 1)
+
+
+def _project(x: Floats, y: Floats, clear: Mask, changes_spread: Mask, limit: int) -> Floats:
+    """Regression estimates of the inputs (Fearnhead and Prangle 2012), followed by the columns that
+    clearly depend on them or, if those are too many, by principal components.
+
+    The observed data must be treated as the simulations are: so each simulation is left out of
+    its own estimate, and the data help to choose the components.
+    """
+    deviations = np.abs(y[:, changes_spread] - np.median(y[:, changes_spread], axis=0))
+    predictors = np.column_stack([y, deviations])
+    fit = ridge(predictors[:-1], x)
+    estimates = np.vstack([x - fit.held_out_residuals, fit.predict(predictors[-1:])])
+    useful = fit.held_out_residuals.var(axis=0) < 0.98 * x.var(axis=0)
+    m, room = y.shape[1], limit - useful.sum()
+    if 0 < clear.sum() <= room:
+        return np.column_stack([estimates[:, useful], y[:, clear]])
+    tamed = np.clip(y, -6, 6)
+    axes = eigh(tamed.T @ tamed, subset_by_index=(m - room, m - 1))[1]
+    return np.column_stack([estimates[:, useful], y @ axes])

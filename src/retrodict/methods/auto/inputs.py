@@ -1,0 +1,57 @@
+"""The scales on which an emulator may see the parameters."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy.special import ndtr
+
+from retrodict.arrays import Floats, Mask
+from retrodict.problem.distributions import Choice
+from retrodict.problem.prior import Prior
+from retrodict.stats.scales import constant_columns
+
+# A model that is simple in its own parameters is bent in normal coordinates, and the reverse.
+Scale: TypeAlias = Literal["normal", "quantile", "value"]
+SCALES: tuple[Scale, ...] = ("normal", "quantile", "value")
+
+
+class Inputs:
+    """Parameters on one scale, standardised by those at the points `z`.
+
+    Inputs depend on z only through what the simulator sees: an integer enters by its value,
+    and a choice by an indicator for each of its values.
+    """
+
+    def __init__(self, prior: Prior, scale: Scale, z: Floats) -> None:
+        self._prior, self.scale = prior, scale
+        columns = self._columns(z)
+        self._fixed = constant_columns(columns)
+        self._centre = np.where(self._fixed, columns[0], columns.mean(axis=0))
+        self._spread = np.where(self._fixed, np.inf, columns.std(axis=0))
+
+    def __call__(self, z: Floats) -> tuple[Floats, Mask]:
+        """The inputs, and which rows keep the discrete values that were never seen to vary."""
+        columns = self._columns(z)
+        agrees = np.isclose(columns[:, self._fixed], self._centre[self._fixed], rtol=1e-6, atol=0)
+        return (columns - self._centre) / self._spread, agrees.all(axis=1)
+
+    def _columns(self, z: Floats) -> Floats:
+        columns, taken = [], set()
+        for name, own in self._prior.coordinates.items():
+            distribution = self._prior.distribution(name)
+            assert distribution is not None
+            if isinstance(distribution, Choice):
+                count = len(distribution.values)
+                index = Choice(range(count)).from_normal(z[:, own.start])
+                columns.append(index[:, None] == np.arange(count > 1, count))
+            elif distribution.kind == "integer":
+                values = distribution.from_normal(z[:, own.start]).astype(float)
+                columns.append(np.arcsinh(values) if self.scale == "normal" else values)
+            elif own.start not in taken:  # tied parameters share a coordinate
+                taken.add(own.start)
+                if self.scale != "value":
+                    columns.append(z[:, own] if self.scale == "normal" else ndtr(z[:, own]))
+                else:
+                    at = z[:, own] if distribution.length else z[:, own.start]
+                    columns.append(np.clip(distribution.from_normal(at), -1e100, 1e100))
+        return np.column_stack(columns).astype(float)

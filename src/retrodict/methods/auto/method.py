@@ -1,0 +1,87 @@
+"""The settings of `rd.Auto`, and how it divides a budget into rounds."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict
+
+from retrodict.errors import SettingsError, one_of
+from retrodict.methods.auto.analysis import Analysis
+from retrodict.methods.auto.region import Region
+from retrodict.methods.base import Estimate, Method
+from retrodict.methods.context import Context
+from retrodict.problem.definition import Problem
+from retrodict.problem.proposal import Proposal, sobol_design
+
+_FINISHES = ("auto", "abc", "adjust", "emulate")
+_MOST_ROUNDS = 8
+
+
+class _State(TypedDict):
+    region: dict[str, Any]  # that of the latest round
+    budget: int  # the one that the rounds were planned for
+    rounds_left: int
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Auto(Method[_State]):
+    """The default: rounds that close in on the data, and a posterior checked on held-out ones.
+
+    Args:
+        finish: how simulations become a posterior. "emulate" fits their density and uses it as a
+            likelihood, "adjust" is regression-adjusted ABC, and "abc" keeps the nearest. "auto"
+            takes the sharpest that is calibrated or, if the problem has a `distance`, "abc".
+            `run.details["finish"]` says which was used.
+    """
+
+    # `finish` is already the name of a method's last step.
+    finish_with: Literal["auto", "abc", "adjust", "emulate"] = "auto"
+
+    def __init__(self, finish: Literal["auto", "abc", "adjust", "emulate"] = "auto") -> None:
+        self._set("finish_with", one_of("finish", finish, _FINISHES))
+
+    def __repr__(self) -> str:
+        return f"Auto(finish={self.finish_with!r})"
+
+    def describe(self) -> dict[str, Any]:
+        return {"type": "Auto", "finish": self.finish_with}
+
+    def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
+        dimension = problem.joint_prior.dimension
+        if points < (least := 20 + 2 * dimension):
+            raise SettingsError(
+                f"A budget of {points} points is too small to learn {dimension} parameters from. "
+                f"Use at least {least}, and better {max(500, 100 * dimension):,}."
+            )
+        return self
+
+    def start(self, context: Context) -> _State:
+        return {"region": Region(Proposal()).as_arrays(), "budget": 0, "rounds_left": 0}
+
+    def step(self, state: _State, context: Context) -> _State:
+        region, is_first = Region.from_arrays(state["region"]), not any(context.batches())
+        if not is_first:
+            region, draws, row = Analysis(context, region, self.finish_with, final=False).steer()
+            if state["budget"]:
+                context.end_stage(row, draws)
+
+        budget, rounds = context.used + context.remaining, state["rounds_left"]
+        if budget != state["budget"]:
+            rounds = _rounds(context.remaining, context.prior.dimension)
+        end = context.used + context.remaining // rounds
+        scrambling, drawn = int(context.rng.integers(2**63)), 0
+        while size := min(end - context.used, context.largest_batch):
+            if is_first:
+                points = sobol_design(context.prior, size, scrambling, drawn)
+            else:
+                points = region.proposal.draw(context.prior, size, context.rng)
+            drawn += size + context.simulate(points).points.discarded
+        return {"region": region.as_arrays(), "budget": budget, "rounds_left": rounds - 1}
+
+    def finish(self, state: _State, context: Context) -> Estimate:
+        region = Region.from_arrays(state["region"])
+        return Analysis(context, region, self.finish_with, final=True).conclude()
+
+
+def _rounds(points: int, dimension: int) -> int:
+    """Each round must be enough to fit an emulator to, should the region have moved on."""
+    affordable = points // (30 + 5 * dimension)
+    return max(1, min(affordable, max(4, points // 140), _MOST_ROUNDS))

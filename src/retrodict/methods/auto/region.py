@@ -1,0 +1,116 @@
+"""The plausible region of parameters, and the simulations that were made in it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from retrodict.arrays import Floats, Mask
+from retrodict.problem.proposal import Proposal
+from retrodict.stats.annealing import envelope
+from retrodict.stats.mixture import GaussianMixture, safe_cholesky, standard_normal_log_density
+from retrodict.stats.weights import log_sum_exp
+from retrodict.store.journal import Batch
+
+_SHARE_LEFT_OUT = 0.005
+# Leaves a deterministic simulator enough digits to be fitted with.
+_LEAST_SD = 1e-4
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a proposal's mixture has a log density of at least `level`."""
+
+    proposal: Proposal
+    level: float | None = None
+
+    @classmethod
+    def around(
+        cls, z: Floats, ess: float, widening: float, prior_share: float, rng: np.random.Generator
+    ) -> Self:
+        """A widened mixture around draws that are worth `ess` independent ones."""
+        mixture = envelope(z, widening, iterations=10, most=int(min(8, max(1, ess / 25))))
+        floor = _LEAST_SD**2 * np.eye(z.shape[1])
+        mixture = replace(mixture, factors=safe_cholesky(mixture.covariances + floor))
+        level = np.quantile(mixture.log_density(mixture.sample(2000, rng)), _SHARE_LEFT_OUT)
+        return cls(Proposal(mixture, prior_share), float(level))
+
+    def mixture(self, dimension: int) -> GaussianMixture:
+        standard = GaussianMixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
+        return self.proposal.mixture or standard
+
+    def contains(self, z: Floats, margin: float = 0.0) -> Mask:
+        if self.level is None:
+            return np.ones(len(z), bool)
+        return np.asarray(self.mixture(z.shape[1]).log_density(z) >= self.level - margin)
+
+    def as_arrays(self) -> dict[str, Any]:
+        return {"proposal": self.proposal.as_arrays(), "level": self.level}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any]) -> Self:
+        return cls(Proposal.from_arrays(arrays["proposal"]), arrays["level"])
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some of a run's simulations, in order of a key, and all the proposals behind the run."""
+
+    z: Floats
+    summaries: Floats
+    # False for points from no usable density, which can train an emulator but cannot be weighted.
+    is_drawn: Mask
+    keys: Floats
+    # With the number of draws from each, those that the constraint discarded included:
+    # that is its number of points over its normaliser.
+    proposals: list[tuple[Proposal, int]]
+
+    @classmethod
+    def least(
+        cls,
+        batches: Iterable[Batch],
+        key: Callable[[Batch], Floats],
+        count: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """The `count` rows of least finite key, with ties in random order."""
+        kept: list[Floats] = []
+        proposals: dict[bytes, tuple[Proposal, int]] = {}
+        for batch in batches:
+            n, proposal = len(batch.z), batch.points.proposal
+            if proposal is not None:
+                name = b"".join(np.asarray(a).tobytes() for a in proposal.as_arrays().values())
+                earlier = proposals[name][1] if name in proposals else 0
+                proposals[name] = (proposal, earlier + n + batch.points.discarded)
+            keys, lots = key(batch), rng.random(n)
+            wanted = np.isfinite(keys)
+            if kept and len(kept[0]) == count:
+                last_key, last_lot = kept[-2][-1], kept[-1][-1]
+                wanted &= (keys < last_key) | (keys == last_key) & (lots < last_lot)
+            columns = [batch.z, batch.summaries, np.full(n, proposal is not None), keys, lots]
+            columns = [column[wanted] for column in columns]
+            if kept:
+                columns = [np.concatenate(pair) for pair in zip(kept, columns, strict=True)]
+            order = np.lexsort((columns[-1], columns[-2]))[:count]
+            kept = [column[order] for column in columns]
+        z, summaries, is_drawn, keys, _ = kept
+        return cls(z, summaries, is_drawn, keys, list(proposals.values()))
+
+    @classmethod
+    def within(
+        cls, region: Region, batches: Iterable[Batch], count: int, rng: np.random.Generator
+    ) -> Self:
+        """A random sample of the region. Choosing by summaries would truncate their density."""
+        return cls.least(batches, lambda b: np.where(region.contains(b.z), 0, np.inf), count, rng)
+
+    @cached_property
+    def ok(self) -> Mask:
+        return np.asarray(np.isfinite(self.summaries).all(axis=1))
+
+    @cached_property
+    def log_weights(self) -> Floats:
+        """log(prior / mixture of all the proposals), up to a constant (Cornuet et al. 2012)."""
+        terms = [np.log(n) + proposal.log_density(self.z) for proposal, n in self.proposals]
+        return np.asarray(standard_normal_log_density(self.z) - log_sum_exp(np.array(terms), 0))

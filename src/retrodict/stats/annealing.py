@@ -1,0 +1,117 @@
+"""Draws from a density that is cheap to evaluate, by sequential Monte Carlo.
+
+Particles pass from a Gaussian mixture to the target along the geometric path
+(Del Moral, Doucet and Jasra 2006).
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from retrodict.arrays import Floats, Ints
+from retrodict.stats.mixture import GaussianMixture, fit_mixture
+from retrodict.stats.weights import effective_size, normalise, systematic_resample
+
+LogDensity: TypeAlias = Callable[[Floats], Floats]
+
+_MOST_LEVELS = 60
+_MOST_SWEEPS = 4
+_POINTS_TO_FIT = 1500
+
+
+def envelope(
+    points: Floats, widening: float, iterations: int = 6, most: int = 8
+) -> GaussianMixture:
+    """A mixture in the shape of shuffled, equally weighted points, its variances multiplied."""
+    points = points[:_POINTS_TO_FIT]
+    equal = np.full(len(points), 1 / len(points))
+    mixture = fit_mixture(points, equal, max_components=most, iterations=iterations)
+    return replace(mixture, factors=mixture.factors * np.sqrt(widening))
+
+
+class Particles:
+    """Equally weighted draws from start^(1 − level) × target^level."""
+
+    def __init__(
+        self, log_target: LogDensity, start: GaussianMixture, n: int, rng: np.random.Generator
+    ) -> None:
+        self._log_target, self._start, self._rng = log_target, start, rng
+        self._level, self._stride = 0.0, 1.7 / np.sqrt(start.means.shape[1])
+        self._everyone = self._family = np.arange(n)
+        self.points = start.sample(n, rng)
+        self._at_start, self._at_target = start.log_density(self.points), log_target(self.points)
+
+    @property
+    def ess(self) -> float:
+        """Copies from the last resampling count as one until they jump apart."""
+        return effective_size(np.unique(self._family, return_counts=True)[1].astype(float))
+
+    def anneal(self) -> bool:
+        """Move to the target. False if it could not be reached."""
+        if np.isfinite(self._at_target).sum() < 2:
+            return False
+        for _ in range(_MOST_LEVELS):
+            self._climb()
+            mixture, unmoved = envelope(self.points, 1.1), 1.0
+            for _ in range(_MOST_SWEEPS):
+                unmoved *= 1 - self._jump(mixture)
+                accepted = self._walk(self._everyone, self._stride)
+                self._stride *= np.exp(3 * (accepted - 0.4))
+                unmoved *= 1 - accepted
+                if unmoved < 0.25:
+                    break
+            if self._level == 1:
+                return True
+        return False
+
+    def separate(self) -> None:
+        """Move the remaining copies apart, by steps too short to be refused often."""
+        for halvings in range(2, 40):
+            firsts = np.unique(self.points[:, 0], return_index=True)[1]
+            copies = np.setdiff1d(self._everyone, firsts, assume_unique=True)
+            if not len(copies):
+                return
+            self._walk(copies, self._stride / 2**halvings)
+
+    def _climb(self) -> None:
+        """Raise the level as far as leaves 40% of the sample effective, and resample."""
+        alive = np.flatnonzero(np.isfinite(self._at_target))
+        log_ratio = (self._at_target - self._at_start)[alive]
+        for rise in (1 - self._level) * 0.7 ** np.arange(100):
+            weights = normalise(rise * log_ratio)
+            if effective_size(weights) >= 0.4 * len(alive):
+                break
+        self._level = 1.0 if rise == 1 - self._level else self._level + rise
+        kept = self._family = alive[systematic_resample(weights, len(self.points), self._rng)]
+        self.points = self.points[kept]
+        self._at_start, self._at_target = self._at_start[kept], self._at_target[kept]
+
+    def _jump(self, mixture: GaussianMixture) -> float:
+        """An independence Metropolis move, which also passes between modes."""
+        proposed = mixture.sample(len(self.points), self._rng)
+        correction = mixture.log_density(self.points) - mixture.log_density(proposed)
+        moved = self._accept(self._everyone, proposed, correction)
+        self._family[moved] = -1 - moved
+        return len(moved) / len(proposed)
+
+    def _walk(self, rows: Ints, stride: float) -> float:
+        """A differential evolution move (ter Braak 2006), with strides of many lengths."""
+        first, second = self._rng.integers(len(self.points), size=(2, len(rows)))
+        lengths = stride * 10 ** self._rng.uniform(-1, 0, (len(rows), 1))
+        proposed = self.points[rows] + lengths * (self.points[first] - self.points[second])
+        return len(self._accept(rows, proposed, np.zeros(len(rows)))) / len(rows)
+
+    def _accept(self, rows: Ints, proposed: Floats, correction: Floats) -> Ints:
+        at_target = self._log_target(proposed)
+        gain = self._level * (at_target - self._at_target[rows]) + correction
+        at_start = self._at_start[rows]
+        if self._level < 1:
+            at_start = self._start.log_density(proposed)
+            gain += (1 - self._level) * (at_start - self._at_start[rows])
+        accepted = gain > -self._rng.exponential(size=len(rows))
+        moved = rows[accepted]
+        self.points[moved] = proposed[accepted]
+        self._at_start[moved], self._at_target[moved] = at_start[accepted], at_target[accepted]
+        return np.asarray(moved)
