@@ -21,7 +21,7 @@ class _State(TypedDict):
     rounds_left: int
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True)
 class Auto(Method[_State]):
     """The default: rounds that close in on the data, and a posterior checked on held-out ones.
 
@@ -32,17 +32,10 @@ class Auto(Method[_State]):
             `run.details["finish"]` says which was used.
     """
 
-    # `finish` is already the name of a method's last step.
-    finish_with: Literal["auto", "abc", "adjust", "emulate"] = "auto"
+    finish: Literal["auto", "abc", "adjust", "emulate"] = "auto"
 
-    def __init__(self, finish: Literal["auto", "abc", "adjust", "emulate"] = "auto") -> None:
-        self._set("finish_with", one_of("finish", finish, _FINISHES))
-
-    def __repr__(self) -> str:
-        return f"Auto(finish={self.finish_with!r})"
-
-    def describe(self) -> dict[str, Any]:
-        return {"type": "Auto", "finish": self.finish_with}
+    def __post_init__(self) -> None:
+        one_of("finish", self.finish, _FINISHES)
 
     def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
         dimension = problem.joint_prior.dimension
@@ -59,7 +52,7 @@ class Auto(Method[_State]):
     def step(self, state: _State, context: Context) -> _State:
         region, is_first = Region.from_arrays(state["region"]), not any(context.batches())
         if not is_first:
-            region, draws, row = Analysis(context, region, self.finish_with, final=False).steer()
+            region, draws, row = Analysis(context, region, self.finish, final=False).steer()
             if state["budget"]:
                 context.end_stage(row, draws)
 
@@ -76,9 +69,9 @@ class Auto(Method[_State]):
             drawn += size + context.simulate(points).points.discarded
         return {"region": region.as_arrays(), "budget": budget, "rounds_left": rounds - 1}
 
-    def finish(self, state: _State, context: Context) -> Estimate:
+    def conclude(self, state: _State, context: Context) -> Estimate:
         region = Region.from_arrays(state["region"])
-        return Analysis(context, region, self.finish_with, final=True).conclude()
+        return Analysis(context, region, self.finish, final=True).conclude()
 
 
 def _rounds(points: int, dimension: int) -> int:
