@@ -1,4 +1,5 @@
 from . import kernels as kernels
+from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
 from .errors import Error as Error
@@ -10,6 +11,7 @@ from .methods.auto.method import Auto as Auto
 from .methods.rejection import Rejection as Rejection
 from .methods.smc.method import SMC as SMC
 from .problem.batching import batched as batched
+from .problem.bootstrap import bootstrap_sd as bootstrap_sd
 from .problem.definition import Problem as Problem
 from .problem.distances import Adaptive as Adaptive
 from .problem.distances import Euclidean as Euclidean

@@ -1,0 +1,91 @@
+"""What a ready-made summary is, and several of them as one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import ProblemError
+from retrodict.problem.batching import Batched, row_of
+from retrodict.problem.source import describe_code, digest_value
+from retrodict.summaries.series import Series, Source, check_source, read_series
+
+Named: TypeAlias = dict[str, Floats]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Batched):
+    """A batched function that a run knows again by its name and settings."""
+
+    name: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def fingerprint(self) -> dict[str, Any]:
+        return {"name": self.name, "settings": digest_value(self.settings)}
+
+    def __repr__(self) -> str:
+        return f"rd.summaries.{self.name}(…)"
+
+
+def summary_of(
+    name: str, compute: Callable[..., Named], *sources: Source, **settings: Any
+) -> Summary:
+    """`compute` gets one `Series` for each source. A series that holds a NaN gives NaN."""
+    for source in sources:
+        check_source(source)
+
+    def summarise(output: Any) -> Named:
+        with np.errstate(all="ignore"):
+            series = [read_series(output, source) for source in sources]
+            results = compute(*series)
+        failed = np.any([_has_gaps(one) for one in series], axis=0)
+        return {key: np.where(failed.T, np.nan, x.T).T[()] for key, x in results.items()}
+
+    return Summary(summarise, name=name, settings={"sources": sources, **settings})
+
+
+def _has_gaps(series: Series) -> Any:
+    return ~np.isfinite(series.values).all(axis=-1)
+
+
+def combine(*parts: Callable[[Any], Any], **named: Callable[[Any], Any]) -> Summary:
+    """Several summaries of one output. Your own functions, plain or batched, may be among them.
+
+    A positional part keeps its names. One given by keyword takes that name if it is a single
+    entry, and has it as a prefix otherwise, as in `prey.mean`.
+    """
+    labelled = [*((None, part) for part in parts), *named.items()]
+    if not labelled or not all(callable(part) for _, part in labelled):
+        raise ProblemError("combine takes summaries, as in combine(moments(), size=total()).")
+
+    def summarise(output: Any) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        for label, part in labelled:
+            result = part(output) if isinstance(part, Batched) else _row_by_row(part, output)
+            if label is not None:
+                is_single = isinstance(part, Summary) and len(result) == 1
+                result = {label: next(iter(result.values())) if is_single else result}
+            elif not isinstance(result, Mapping):
+                raise ProblemError("A part that names nothing needs a keyword in combine.")
+            for name in results.keys() & result.keys():
+                raise ProblemError(f"Two parts both give {name!r}: pass them by keyword.")
+            results |= result
+        return results
+
+    described = [[label, describe_code(part)] for label, part in labelled]
+    return Summary(summarise, name="combine", settings={"parts": described})
+
+
+def _row_by_row(function: Callable[[Any], Any], outputs: Any) -> Any:
+    column = outputs
+    while isinstance(column, Mapping):
+        column = next(iter(column.values()))
+    return _stacked([function(row_of(outputs, row)) for row in range(len(column))])
+
+
+def _stacked(rows: list[Any]) -> Any:
+    if isinstance(rows[0], Mapping):
+        return {key: _stacked([row[key] for row in rows]) for key in rows[0]}
+    return np.array(rows, float)
