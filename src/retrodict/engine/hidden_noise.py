@@ -32,7 +32,8 @@ class HiddenNoise:
         self._libraries = reachable.libraries
         self._newcomers: dict[str, tuple[Any, bytes]] = {}
         self._calls = 0
-        self._seeded_state: tuple[Any, ...] | None = None
+        # What the global generators will give next, if the simulator leaves them alone.
+        self._first_draws: tuple[float, float] | None = None
         self._is_slow = False
         self._saved: list[tuple[Any, Any]] = [
             (g, _get_state(g)) for g in (np.random, random, *self._generators.values())
@@ -45,8 +46,7 @@ class HiddenNoise:
             self._refuse_newcomers()
         self._calls += 1
         words = _seed_words(seed, 4 + len(self._generators))
-        np.random.seed(words[0])  # noqa: NPY002
-        random.seed(words[1].tobytes())
+        _seed_globals(words)
         if "torch" in self._libraries:
             sys.modules["torch"].manual_seed(int(words[2].view(np.uint64)[0]))
         if self._libraries >= {"numba", "numpy.random"} or self._libraries >= {"numba", "random"}:
@@ -55,7 +55,8 @@ class HiddenNoise:
             _reseed(generator, own_words)
         if self._generators or self._libraries - {"numba"}:
             return True
-        self._seeded_state = _global_state()
+        self._first_draws = _global_draws()
+        _seed_globals(words)
         return self._is_slow or self._calls < _WATCHED_CALLS
 
     def end_chunk(self, seconds_each: float) -> None:
@@ -73,9 +74,9 @@ class HiddenNoise:
                 getattr(generator, "bit_generator", generator).state = state
 
     def _note_use(self) -> None:
-        if self._seeded_state is not None and self._seeded_state != _global_state():
+        if self._first_draws is not None and self._first_draws != _global_draws():
             self._libraries.add("numpy.random")
-        self._seeded_state = None
+        self._first_draws = None
 
     def _refuse_newcomers(self) -> None:
         """A generator made in the first call and used in the second began alike in each worker."""
@@ -119,8 +120,14 @@ def _get_state(generator: Any) -> Any:
     return getattr(generator, "bit_generator", generator).state
 
 
-def _global_state() -> tuple[Any, ...]:
-    return pickle.dumps(_get_state(np.random)), random.getstate()
+def _seed_globals(words: Any) -> None:
+    np.random.seed(words[0])  # noqa: NPY002
+    random.seed(words[1].tobytes())
+
+
+def _global_draws() -> tuple[float, float]:
+    """A draw tells whether a generator has moved, in a hundredth of the time its state takes."""
+    return np.random.random(), random.random()  # noqa: NPY002
 
 
 @functools.cache
