@@ -15,6 +15,7 @@ from retrodict.stats.weights import (
 
 _LOG_2PI = float(np.log(2 * np.pi))
 _CELLS_AT_ONCE = 2**17  # keeps the temporaries of a density evaluation in the processor's cache
+_NEGLIGIBLE_LOG_LIKELIHOOD = 0.5
 
 
 def standard_normal_log_density(points: Floats) -> Floats:
@@ -96,18 +97,16 @@ def fit_mixture(
     covariance = weighted_covariance(points, weights)
     best = GaussianMixture(np.ones(1), (weights @ points)[None], safe_cholesky(covariance[None]))
 
-    def information_criterion(mixture: GaussianMixture) -> float:
-        fit = size * float(weights @ mixture.log_density(points))
-        return float(len(mixture.weights) * free_parameters * np.log(size) - 2 * fit)
+    def information_criterion(mixture: GaussianMixture, mean_log_density: float) -> float:
+        penalty = len(mixture.weights) * free_parameters * np.log(size)
+        return float(penalty - 2 * size * mean_log_density)
 
-    best_score = information_criterion(best)
+    best_score = information_criterion(best, _expectation(best, points, weights)[1])
     candidate, components, setbacks = best, 2, 0
     # A ring or a grid of modes gains nothing from the first split, so one setback is allowed.
     while components <= min(max_components, size / (2 * free_parameters)) and setbacks < 2:
-        candidate = _split(candidate)
-        for _ in range(iterations):
-            candidate = _em_step(candidate, points, weights, size)
-        score = information_criterion(candidate)
+        candidate, fit = _converged(_split(candidate), points, weights, size, iterations)
+        score = information_criterion(candidate, fit)
         if score < best_score:
             best, best_score = candidate, score
         else:
@@ -127,12 +126,29 @@ def _split(mixture: GaussianMixture) -> GaussianMixture:
     )
 
 
-def _em_step(
-    mixture: GaussianMixture, points: Floats, weights: Floats, size: float
-) -> GaussianMixture:
+def _converged(
+    mixture: GaussianMixture, points: Floats, weights: Floats, size: float, iterations: int
+) -> tuple[GaussianMixture, float]:
+    """The mixture once a step of EM gains next to nothing, and its mean log density."""
+    shares, fit = _expectation(mixture, points, weights)
+    for _ in range(iterations):
+        mixture, earlier_fit = _maximisation(shares, points, size), fit
+        shares, fit = _expectation(mixture, points, weights)
+        if size * (fit - earlier_fit) < _NEGLIGIBLE_LOG_LIKELIHOOD:
+            break
+    return mixture, fit
+
+
+def _expectation(mixture: GaussianMixture, points: Floats, weights: Floats) -> tuple[Floats, float]:
+    """Each component's share of each point's weight, as (k, n), and the mean log density."""
     log_joint = mixture.component_log_densities(points)
-    shares = np.exp(log_joint - log_joint.max(axis=0))
-    shares *= weights / shares.sum(axis=0)
+    peak = log_joint.max(axis=0)
+    shares = np.exp(log_joint - peak)
+    total = shares.sum(axis=0)
+    return shares * (weights / total), float(weights @ (peak + np.log(total)))
+
+
+def _maximisation(shares: Floats, points: Floats, size: float) -> GaussianMixture:
     masses = shares.sum(axis=1)
     alive = masses > 1e-9
     shares, masses = shares[alive], masses[alive]
