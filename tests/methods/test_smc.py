@@ -140,3 +140,41 @@ def test_a_numeric_tolerance_cannot_be_added_to_an_adaptive_run():
     fit(PROBLEM, rd.SMC(max_generations=2), budget=5000, out="run")
     with pytest.raises(rd.Error, match="Adaptive"):
         fit(PROBLEM, rd.SMC(min_epsilon=0.1), budget=5000, out="run")
+
+
+def test_a_hard_generation_does_not_inflate_the_easy_one_after_it():
+    problem = noisy_parameter(rd.batched(lambda params, rng: rng.normal(params["theta"], 0.01)))
+    stages = fit(problem, rd.SMC(200, epsilons=[0.02, 0.015]), budget=200_000).stages
+    assert stages.acceptance_rate[2] > 50 * stages.acceptance_rate[1]
+    assert stages.accepted[2] < 1.5 * 200
+
+
+@pytest.mark.parametrize("name", ["Mixture", "LocalBandwidth", "LocalCovariance"])
+def test_a_kernel_of_narrow_components_also_looks_far_beyond_its_particles(name):
+    rng = np.random.default_rng(0)
+    z, weights = rng.normal(0, 0.01, (500, 1)), np.full(500, 1 / 500)
+
+    def share_beyond_six_sd(kernel):
+        return np.mean(np.abs(kernel.proposal(z, weights, 2).sample(100_000, rng)) > 0.06)
+
+    assert share_beyond_six_sd(getattr(rd.kernels, name)()) > 2e-3
+    assert share_beyond_six_sd(rd.kernels.Gaussian()) < 2e-3
+
+
+@pytest.mark.parametrize("budget", [40_000, 400_000], ids=["cut short", "complete"])
+def test_pooled_generations_weigh_two_modes_of_which_a_constraint_halves_one(budget):
+    """The constraint takes a different share of each generation's proposal."""
+    problem = rd.Problem(
+        {"a": rd.Uniform(-4, 4), "b": rd.Uniform(-4, 4)},
+        rd.batched(lambda p, rng: rng.normal(np.column_stack([np.abs(p["a"]), p["b"]]), 0.2)),
+        observed=[2, 0],
+        constraint=rd.batched(lambda p: (p["a"] > 0) | (p["b"] > 0)),
+    )
+    run = fit(problem, rd.SMC(2000, min_epsilon=0.08), budget=budget)
+    assert run.stop_reason == ("budget" if budget == 40_000 else "min_epsilon")
+    assert run.simulations.stage.iloc[run.posterior.draws.labels["point"]].nunique() > 2
+    share = run.posterior.weights @ (run.posterior.particles.a > 0)
+    assert abs(share - 2 / 3) < 4 * np.sqrt(2 / 9 / run.posterior.ess) < abs(share - 1 / 2)
+    sd = np.sqrt(0.2**2 + run.epsilon**2 / 4)
+    mean = sd * np.sqrt(2 / np.pi) / 3
+    assert_matches(run.posterior, "b", mean, np.sqrt(sd**2 - mean**2))

@@ -15,6 +15,7 @@ from retrodict.methods.smc.particles import (
     as_draws,
     join,
     no_particles,
+    roughly_pooled_weights,
     select,
     tolerance_holding,
 )
@@ -137,7 +138,7 @@ def _begin(plan: Plan, state: State, context: Context) -> State:
         region["epsilon"] = _next_tolerance(plan, last, state["history"][-1]["epsilon"])
         # Under a fixed distance the new region is the intersection of them all.
         state["regions"] = [*state["regions"][None if plan.distance.adapts else -1 :], region]
-        parents, weights = _parents(last, region["epsilon"])
+        parents, weights = _parents(particles, plan.population, region["epsilon"])
         proposal = Proposal(plan.kernel.proposal(parents, weights, number), _PRIOR_SHARE)
     state["current"] = Generation(
         number=number,
@@ -181,13 +182,13 @@ def _next_tolerance(plan: Plan, last: Particles, previous: float) -> float:
     return max(epsilon, plan.min_epsilon)
 
 
-def _parents(last: Particles, epsilon: float) -> tuple[Floats, Floats]:
-    """The particles that already meet the new tolerance, or the nearest if too few do."""
-    n, dimension = last["z"].shape
-    reach = tolerance_holding(max(n // 4, 10 * dimension), last["distance"], epsilon)
-    parents = select(last, last["distance"] <= reach)
+def _parents(particles: Particles, population: int, epsilon: float) -> tuple[Floats, Floats]:
+    """The particles of any generation that meet the new tolerance, or the nearest if few do."""
+    fewest = max(population // 4, 10 * particles["z"].shape[1])
+    reach = tolerance_holding(fewest, particles["distance"], epsilon)
+    parents = select(particles, particles["distance"] <= reach)
     # One huge weight must not shrink the proposal on to its particle (Ionides 2008).
-    weights = np.minimum(normalise(parents["log_weight"]), len(parents["z"]) ** -0.5)
+    weights = np.minimum(roughly_pooled_weights(parents), len(parents["z"]) ** -0.5)
     return parents["z"], weights / weights.sum()
 
 
@@ -197,8 +198,8 @@ def _propose(plan: Plan, state: State, current: Generation, context: Context) ->
         rate = (current["accepted"] + 1) / (current["points"] + 1)
         size = min((missing + math.sqrt(missing)) / rate, 4 * current["points"])
     else:
-        last_rate = state["history"][-1]["acceptance_rate"] if state["history"] else 1.0
-        size = plan.population * max(1.0, 0.5 / last_rate)
+        # The last generation's rate is no guide: a new proposal can be a hundred times better.
+        size = plan.population
     n = min(math.ceil(size), context.largest_batch)
     if current["number"] > 1:
         return Proposal.from_arrays(current["proposal"]).draw(context.prior, n, context.rng)

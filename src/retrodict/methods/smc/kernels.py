@@ -6,7 +6,7 @@ covariance: a number, or one for each generation from the second on, the last of
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from retrodict.methods.settings import Settings
 from retrodict.stats.mixture import GaussianMixture, fit_mixture, safe_cholesky
 from retrodict.stats.weights import weighted_covariance
 
-_BROAD_SHARE = 0.1
+_COVER_SHARES = (0.1, 0.05)  # of the broad component, and of the one for the tails
+_TAIL_SCALE = 6.0
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ class LocalBandwidth(_Local):
         factor = safe_cholesky(weighted_covariance(z, weights))
         reach = np.maximum(self._neighbours(z, factor)[0][:, -1], 1e-6)
         bandwidths = reach * np.sqrt(scale / z.shape[1])
-        return GaussianMixture(weights, z, bandwidths[:, None, None] * factor)
+        local = GaussianMixture(weights, z, bandwidths[:, None, None] * factor)
+        return _with_cover(local, z, weights, scale)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ class LocalCovariance(_Local):
         # Few neighbours cannot span every direction, so a little of the whole is added.
         k = neighbours.shape[1]
         covariances = scatter / k + overall * (z.shape[1] / k) ** 2
-        return GaussianMixture(weights, z, safe_cholesky(scale * covariances))
+        local = GaussianMixture(weights, z, safe_cholesky(scale * covariances))
+        return _with_cover(local, z, weights, scale)
 
 
 @dataclass(frozen=True)
@@ -124,14 +127,29 @@ class Mixture(Kernel):
 
     def _fit(self, z: Floats, weights: Floats, scale: float) -> GaussianMixture:
         fitted = fit_mixture(z, weights, max_components=self.max_components)
-        shares, means, covariances = fitted.weights, fitted.means, fitted.covariances
-        if len(shares) > 1:
-            # Narrow components leave gaps between and beyond them, which one broad one covers.
-            shares = np.append((1 - _BROAD_SHARE) * shares, _BROAD_SHARE)
-            means = np.vstack([means, weights @ z])
-            covariances = np.vstack([covariances, weighted_covariance(z, weights)[None]])
-        variances, axes = np.linalg.eigh(covariances)
-        variances = np.maximum(variances, 0.0)
-        widened = scale * variances / (1 + (scale - 1) * np.minimum(variances, 1.0))
-        covariances = (axes * widened[:, None, :]) @ axes.swapaxes(1, 2)
-        return GaussianMixture(shares, means, safe_cholesky(covariances))
+        factors = safe_cholesky(_widened(fitted.covariances, scale))
+        return _with_cover(replace(fitted, factors=factors), z, weights, scale)
+
+
+def _with_cover(
+    narrow: GaussianMixture, z: Floats, weights: Floats, scale: float
+) -> GaussianMixture:
+    """Add a broad component for the gaps between narrow ones, and a far wider one for the tails.
+
+    Tails that a proposal starves get no particles, or one with a huge weight.
+    """
+    centre, overall = weights @ z, weighted_covariance(z, weights)[None]
+    covariances = np.vstack([_widened(overall, scale), _widened(overall, _TAIL_SCALE * scale)])
+    return GaussianMixture(
+        np.append((1 - sum(_COVER_SHARES)) * narrow.weights, _COVER_SHARES),
+        np.vstack([narrow.means, centre, centre]),
+        np.vstack([narrow.factors, safe_cholesky(covariances)]),
+    )
+
+
+def _widened(covariances: Floats, scale: float) -> Floats:
+    """The covariances left if the data were `scale` times less informative."""
+    variances, axes = np.linalg.eigh(covariances)
+    variances = np.maximum(variances, 0.0)
+    widened = scale * variances / (1 + (scale - 1) * np.minimum(variances, 1.0))
+    return np.asarray((axes * widened[:, None, :]) @ axes.swapaxes(1, 2))

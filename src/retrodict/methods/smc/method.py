@@ -23,7 +23,7 @@ from retrodict.methods.tolerance import (
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import default_distance
 
-_DEFAULT_QUANTILE = 0.5
+_DEFAULT_QUANTILE = 0.3
 _POINT_LIKE_SPREAD = 1e-10
 
 
@@ -35,7 +35,7 @@ class SMC(Method[State]):
         population: acceptances that complete a generation. By default 3 √budget, or more.
         epsilons: a strictly decreasing tolerance for each generation; the run ends at the last.
         quantile: in place of `epsilons`, each tolerance is this weighted quantile of the last
-            generation's distances.
+            generation's distances. By default 0.3.
         kernel: one of `rd.kernels`.
         min_epsilon: stop at this tolerance.
         max_generations: stop after so many.

@@ -59,14 +59,23 @@ def pooled(
     kernel, which would inflate its own denominator.
     """
     log_weights = particles["log_weight"].copy()
-    groups = [particles["generation"] == g for g in np.unique(particles["generation"])]
-    pilot = np.empty(len(log_weights))
-    for group in groups:
-        weights = normalise(log_weights[group])
-        pilot[group] = weights * effective_size(weights)
+    pilot = roughly_pooled_weights(particles)
     z = particles["z"][systematic_resample(pilot, _POINTS_TO_JUDGE_A_PROPOSAL, rng)]
-    for group in groups:
+    for group in _generations(particles):
         proposal = proposal_of(int(particles["batch"][group][0]))
         assert proposal is not None
         log_weights[group] -= log_sum_exp(proposal.log_weights(z))
     return as_draws(particles, log_weights)
+
+
+def roughly_pooled_weights(particles: Particles) -> Floats:
+    """Each generation counts as much as its ESS. That needs no density, but is slightly biased."""
+    weights = np.empty(len(particles["z"]))
+    for group in _generations(particles):
+        own = normalise(particles["log_weight"][group])
+        weights[group] = own * effective_size(own)
+    return np.asarray(weights / weights.sum())
+
+
+def _generations(particles: Particles) -> list[Mask]:
+    return [particles["generation"] == number for number in np.unique(particles["generation"])]
