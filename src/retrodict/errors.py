@@ -23,6 +23,10 @@ class SimulationError(Error):
     """The simulator failed in a way that the run cannot go on from."""
 
 
+class CannotSimulate(SimulationError):
+    """Raised within a simulation to stop the run, where the parameters are not to blame."""
+
+
 class StoreError(Error):
     """A run's folder cannot be read, written or resumed."""
 

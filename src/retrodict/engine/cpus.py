@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-_OTHER_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+from retrodict.simulators.processes import BLAS_VARIABLES, THREAD_VARIABLES
 
 
 def allocated_cpus() -> int:
@@ -22,8 +21,8 @@ def allocated_cpus() -> int:
 
 def worker_environment(workers: int) -> dict[str, str]:
     share = max(1, allocated_cpus() // workers)
-    environment = dict(os.environ) | dict.fromkeys(_BLAS_VARIABLES, "1")
-    for name in _OTHER_VARIABLES:
+    environment = dict(os.environ) | dict.fromkeys(BLAS_VARIABLES, "1")
+    for name in THREAD_VARIABLES:
         wished = environment.get(name, "")
         environment[name] = str(min(share, int(wished)) if wished.isdigit() else share)
     return environment

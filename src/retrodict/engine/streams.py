@@ -43,8 +43,3 @@ class _ChildrenOfKey(ISpawnableSeedSequence):
     def spawn(self, n_children: int) -> Any:
         self.parent = self.parent or np.random.SeedSequence(self._key[0])
         return self.parent.spawn(n_children)
-
-
-def seed_of(rng: np.random.Generator) -> int:
-    """The seed of the simulation that `rng` was made for: consecutive numbers within a run."""
-    return int(rng.bit_generator.state["state"]["key"][0])

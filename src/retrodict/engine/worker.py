@@ -1,6 +1,5 @@
 """The life of a worker process: load the task once, then run chunks until the parent goes."""
 
-import fcntl
 import mmap
 import os
 import pickle
@@ -11,6 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from retrodict.engine.runner import Board, Runner
+from retrodict.simulators.processes import HAS_LIFELINES, kill_group_on_close
 
 
 def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None:
@@ -38,11 +38,9 @@ def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None
 
 def _die_with_parent(lifeline: int) -> None:
     """When the parent's end of the pipe closes, kill this process and all that it started."""
-    if hasattr(fcntl, "F_SETSIG"):
-        # Linux does it itself, even while a simulator holds the interpreter's lock.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+    if HAS_LIFELINES:
+        # The kernel does it itself, even while a simulator holds the interpreter's lock.
+        kill_group_on_close(lifeline, os.getpgrp())
 
     def watch() -> None:
         os.read(lifeline, 1)

@@ -1,0 +1,200 @@
+"""`Command`: any program as a simulator."""
+
+import html
+import json
+import os
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Real
+from pathlib import Path, PurePath
+from typing import Any
+
+from retrodict.errors import ProblemError, listing
+from retrodict.problem.source import describe_code
+from retrodict.simulators.files import (
+    Named,
+    PathLike,
+    by_name,
+    every_file,
+    inside_name,
+    link_into,
+    located_program,
+    new_file,
+)
+from retrodict.simulators.placeholders import Pattern, written
+from retrodict.simulators.printed import Unreadable, read_printed
+from retrodict.simulators.processes import STDOUT
+from retrodict.simulators.program import OWN_FILES, Program, ProgramFailed
+
+_BUILT_IN = ("seed", "dir", "threads")
+_TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl")
+_ESCAPES: dict[str, Callable[[str], str]] = {
+    ".xml": html.escape,
+    ".json": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+}
+
+
+class Command(Program):
+    """A program that is run once for each simulation, in a folder of its own, with no shell.
+
+    Args:
+        argv: the program and its arguments. `{name}` stands for a parameter, `{seed}` for the
+            simulation's seed, `{dir}` for its folder and `{threads}` for its threads. An argument
+            that names an existing file is passed as an absolute path, and is fingerprinted.
+        templates: files whose placeholders are filled in for each simulation: a list of paths, or a
+            dict from the name that the program reads to the path.
+        inputs: other files and folders that the program reads, given in the same way. They are
+            linked into each simulation's folder, and are fingerprinted.
+        output: the file that holds the result, as JSON or a table. By default it is on stdout.
+        index: the column of the table, such as the time, whose values label its rows.
+        read: in place of `output`, a function from the simulation's folder to the result.
+        env: environment variables to set, which may have placeholders.
+        root: the folder that relative paths start from; by default the current one.
+        threads: how many threads one simulation may use.
+        keep: keep every simulation's folder, and not only those of failures.
+        scratch: where simulations run; by default inside the run's folder.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[PathLike | float],
+        *,
+        templates: Named = (),
+        inputs: Named = (),
+        output: PathLike | None = None,
+        index: str | None = None,
+        read: Callable[[Path], Any] | None = None,
+        env: Mapping[str, Any] | None = None,
+        root: PathLike = ".",
+        threads: int = 1,
+        keep: bool = False,
+        scratch: PathLike | None = None,
+    ) -> None:
+        self.argv = _as_words(argv)
+        if read is not None and (not callable(read) or output is not None or index is not None):
+            raise ProblemError(
+                "read must be a function of the simulation's folder, in place of output and index."
+            )
+        self.root = Path(root).expanduser().absolute()
+        self.templates = by_name(templates, self.root, "template")
+        if not isinstance(templates, Mapping):
+            self.templates = {_without_suffix(k): path for k, path in self.templates.items()}
+        self.inputs = by_name(inputs, self.root, "input")
+        if output is not None:
+            output = inside_name(os.fspath(output).removeprefix("{dir}/"), "output")
+        self.output, self.index, self.read = output, index, read
+        self.env = {name: written(value) for name, value in (env or {}).items()}
+        super().__init__(threads, keep, scratch)
+
+    def __repr__(self) -> str:
+        return f"Command({self.argv})"
+
+    def _load(self) -> None:
+        written_here = {*self.templates, *OWN_FILES, self.output}
+        self._links = {k: v for k, v in every_file(self.inputs).items() if k not in written_here}
+        self._templates = {name: _template(name, path) for name, path in self.templates.items()}
+        self._variables = {k: Pattern(text, f"The variable {k}") for k, text in self.env.items()}
+        self._executable = located_program(self.argv[0], self.root)
+        self.files = {self._executable.name: self._executable} | self._links | self.templates
+        # The program runs elsewhere, so it is given the absolute path of each file that it names.
+        self._arguments: list[Pattern | str] = []
+        self._portable = [self._executable.name]
+        for position, word in enumerate(self.argv[1:], 1):
+            option, file = self._file_in(word, {*written_here, *self._links})
+            self._arguments.append(f"{option}{file}" if file else Pattern(word, "The command"))
+            self._portable.append(option + file.name if file else word)
+            if file:
+                is_taken = self.files.get(file.name, file) != file
+                self.files[f"{file.name} ({position})" if is_taken else file.name] = file
+
+    def _file_in(self, word: str, local: Collection[str | None]) -> tuple[str, Path | None]:
+        """The file that `model.R` or `--model=model.R` names, and what comes before it."""
+        option, equals, value = word.partition("=")
+        for before, name in (("", word), (option + equals, value)):
+            # Unlike Path.is_file, this takes any text, however long.
+            if str(PurePath(name)) not in local and os.path.isfile(self.root / name):  # noqa: PTH113
+                return before, self.root / name
+        return "", None
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "command": shlex.join(self._portable),
+            "env": self.env,
+            "templates": sorted(self.templates),
+            "output": self.output,
+            "index": self.index,
+            "read": describe_code(self.read),
+            "seeded": any(pattern.names(["seed"]) for pattern in self._patterns()),
+        }
+
+    def _check(self, points: list[dict[str, Any]]) -> Collection[str]:
+        if taken := [name for name in _BUILT_IN if name in points[0]]:
+            raise ProblemError(
+                f"{{{taken[0]}}} has a meaning of its own in a command: rename that parameter."
+            )
+        for pattern in self._patterns():
+            pattern.filled(self._values(points[0], 1, self.root))
+        return {name for pattern in self._patterns() for name in pattern.names(points[0])}
+
+    def _prepare(self, params: Mapping[str, Any], seed: int, folder: Path) -> list[str]:
+        values = self._values(params, seed, folder)
+        link_into(folder, self._links)
+        for name, template in self._templates.items():
+            file = new_file(folder, name)
+            file.write_bytes(template.filled(values).encode(errors="surrogateescape"))
+        if self.output is not None:
+            new_file(folder, self.output)
+        argv = [str(self._executable)]
+        for argument in self._arguments:
+            argv += [argument] if isinstance(argument, str) else argument.as_arguments(values)
+        return argv
+
+    def _environment(self, params: Mapping[str, Any], seed: int, folder: Path) -> dict[str, str]:
+        values = self._values(params, seed, folder)
+        return {name: pattern.filled(values) for name, pattern in self._variables.items()}
+
+    def _read(self, folder: Path) -> Any:
+        if self.read is not None:
+            return self.read(folder)
+        file = folder / (self.output or STDOUT)
+        if not file.is_file():
+            others = sorted(path.name for path in folder.iterdir() if path.name not in OWN_FILES)
+            beside = f" Its folder holds {listing(others)}." if others else ""
+            raise ProgramFailed(f"the program did not write {self.output}.{beside}")
+        try:
+            return read_printed(file, self.index)
+        except Unreadable as error:
+            raise ProgramFailed(f"{self.output or 'what the program printed'} {error}") from None
+
+    def _values(self, params: Mapping[str, Any], seed: int, folder: Path) -> dict[str, Any]:
+        return {**params, "seed": seed, "dir": folder, "threads": self.threads}
+
+    def _patterns(self) -> list[Pattern]:
+        arguments = [argument for argument in self._arguments if isinstance(argument, Pattern)]
+        return [*arguments, *self._templates.values(), *self._variables.values()]
+
+
+def _as_words(argv: Any) -> list[str]:
+    if isinstance(argv, str):
+        raise ProblemError(
+            f"A command is a list of arguments, since no shell reads it: {argv.split()}."
+        )
+    is_list = isinstance(argv, Sequence) and len(argv) > 0
+    if not is_list or not all(isinstance(word, str | os.PathLike | Real) for word in argv):
+        raise ProblemError(
+            f"A command is a list such as ['Rscript', 'sir.R', '{{R0}}'], not {argv!r:.80}."
+        )
+    return [os.fspath(word) if isinstance(word, os.PathLike) else written(word) for word in argv]
+
+
+def _without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.endswith(_TEMPLATE_SUFFIXES) else name
+
+
+def _template(name: str, path: Path) -> Pattern:
+    try:
+        # Bytes that are not UTF-8, and line endings, reach the program as they are.
+        text = path.read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise ProblemError(f"Cannot read the template {path}: {error.strerror}.") from error
+    return Pattern(text, f"The template {path}", _ESCAPES.get(PurePath(name).suffix, str))
