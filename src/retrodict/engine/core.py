@@ -11,6 +11,7 @@ import numpy as np
 
 from retrodict.engine.executors import make_executor
 from retrodict.engine.options import Options
+from retrodict.engine.programs import in_workspace
 from retrodict.engine.runner import describe_call, explain
 from retrodict.engine.signals import Signals
 from retrodict.engine.work import Backlog, Chunk, Deliver, Executor, Reply, Task
@@ -57,7 +58,7 @@ class Engine:
         self._signals, self._on_progress = signals, on_progress
         prior = problem.joint_prior
         self._task = Task(
-            problem.simulator,
+            in_workspace(problem.simulator, journal.path, seeds.base, options.workers),
             problem.summary,
             problem.target.layout,
             tuple(prior.entries),
@@ -66,6 +67,8 @@ class Engine:
             options.keep_outputs or problem.reduces_outputs,
             options.on_failure == "raise",
         )
+        if self._task.workspace and not journal.records:
+            self._task.workspace.forget_earlier()
         self._backlog = Backlog(self._task)
         self._flights: dict[int, _Flight] = {}
         self._executor: Executor | None = None
@@ -125,6 +128,8 @@ class Engine:
         if self._executor is not None:
             executor, self._executor = self._executor, None
             executor.close()
+        if self._task.workspace:
+            self._task.workspace.close()
 
     def _launch_stored(self, stop: int) -> None:
         """Take up the unfinished batches that an earlier process sent."""

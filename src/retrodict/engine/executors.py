@@ -87,7 +87,7 @@ class WhereItPays:
 
         waiting = len(backlog)
         try:
-            self._pool = self._pool or Pool(self._task, allocated_cpus(), None)
+            self._pool = self._pool or Pool(self._task, _workers_that_fit(self._task), None)
             self._pool.run(backlog, deliver, is_done)
         except CannotTravel as error:
             if len(backlog) != waiting:
@@ -100,6 +100,10 @@ def _has_spare_cpu() -> bool:
     return allocated_cpus() > 1
 
 
+def _workers_that_fit(task: Task) -> int:
+    return max(allocated_cpus() // (task.workspace.threads if task.workspace else 1), 1)
+
+
 def make_executor(
     task: Task,
     workers: Any,
@@ -110,9 +114,11 @@ def make_executor(
 ) -> Executor:
     """`isolate` makes "auto" use workers from the start, where a crash is expected."""
     if workers == "auto" and timeout is None:
+        # One run of a program may take hours, so none is spent on finding out.
+        isolate = isolate or (task.workspace is not None and _workers_that_fit(task) > 1)
         return WhereItPays(task, simulations_left, isolate=isolate)
     if workers == 1 and timeout is None:
         return InProcess(task)
     from retrodict.engine.pool import Pool
 
-    return Pool(task, allocated_cpus() if workers == "auto" else int(workers), timeout)
+    return Pool(task, _workers_that_fit(task) if workers == "auto" else int(workers), timeout)

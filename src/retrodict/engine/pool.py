@@ -3,7 +3,6 @@
 import json
 import mmap
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,12 +13,13 @@ from multiprocessing.connection import Pipe, wait
 
 import cloudpickle
 import numpy as np
-import psutil
 
 from retrodict.engine.cpus import worker_environment
+from retrodict.engine.programs import put_away
 from retrodict.engine.runner import Board, whole_call_failed
 from retrodict.engine.work import Backlog, Chunk, Deliver, Reply, Task
 from retrodict.errors import SimulationError
+from retrodict.simulators.processes import cause_of_death, kill_family
 from retrodict.store.outcomes import Failure, Outcomes
 
 # A fresh interpreter that never imports the user's script: no fork, and no need of a main guard.
@@ -76,18 +76,10 @@ class Worker:
 
     def kill(self) -> int:
         """End the worker and all that it started, and give its exit status."""
-        with suppress(psutil.Error):
-            is_alive = self.process.poll() is None
-            # Programs that began a session of their own are outside the process group.
-            family = psutil.Process(self.process.pid).children(recursive=True) if is_alive else []
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            for child in family:
-                with suppress(psutil.Error):
-                    child.kill()
+        status = kill_family(self.process)
         self.channel.close()
         os.close(self._lifeline)
-        return self.process.wait()
+        return status
 
 
 class Pool:
@@ -182,7 +174,7 @@ class Pool:
         if overdue_row is None:
             with suppress(subprocess.TimeoutExpired):  # its channel closes just before it exits
                 worker.process.wait(1)
-        cause = _cause_of_death(worker.kill())
+        cause = cause_of_death(worker.kill())
         if not worker.is_ready:
             raise CannotTravel(f"a worker {cause} while loading it.")
         ids = worker.chunk.ids if worker.chunk else range(0)
@@ -207,7 +199,7 @@ class Pool:
             failure = Failure("timeout", f"no result within the timeout of {self._timeout:g} s")
         blamed = whole_call_failed(culprits, failure, self._task)
         blamed.seconds = time.monotonic() - worker.board.marks[Board.STARTED]
-        return [Reply(saved), Reply(blamed)]
+        return [Reply(saved), Reply(put_away(self._task, blamed))]
 
     def _finished_rows(self, worker: Worker) -> Outcomes:
         """The successes that lead a chunk. Messages and raw outputs are lost with the worker."""
@@ -218,7 +210,7 @@ class Pool:
         count = int(np.cumprod(np.isfinite(rows).all(axis=1)).sum())
         seconds = max(worker.board.marks[Board.STARTED] - worker.sent_at, 0.0)
         first_id = worker.chunk.ids.start if worker.chunk else 0
-        return Outcomes(first_id, rows[:count].copy(), seconds=seconds)
+        return put_away(self._task, Outcomes(first_id, rows[:count].copy(), seconds=seconds))
 
     def _rescue(self, deliver: Deliver) -> None:
         """On the way out, stop the busy workers and keep what they have finished."""
@@ -229,9 +221,3 @@ class Pool:
         for worker in busy:
             with suppress(Exception):  # the reason for leaving matters more
                 deliver(Reply(self._finished_rows(worker)))
-
-
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"

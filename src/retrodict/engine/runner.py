@@ -11,9 +11,10 @@ import numpy as np
 
 from retrodict.arrays import Floats, Mask
 from retrodict.engine.hidden_noise import HiddenNoise
+from retrodict.engine.programs import put_away
 from retrodict.engine.streams import Stream
 from retrodict.engine.work import SLICE_SECONDS, Chunk, Reply, Task
-from retrodict.errors import Error, ProblemError, SimulationError, listing
+from retrodict.errors import CannotSimulate, Error, ProblemError, SimulationError, listing
 from retrodict.problem.batching import (
     Batched,
     Values,
@@ -25,10 +26,13 @@ from retrodict.problem.batching import (
     take_rows,
 )
 from retrodict.problem.layout import LayoutError, RowWriter, layout_of
+from retrodict.simulators.program import ProgramCrashed, ProgramFailed
 from retrodict.store.outcomes import Failure, Outcomes, RawOutput
 
 _NO_NUMBERS = Failure("non-finite", "the output was None or all NaN")
 _LONGEST_MESSAGE = 4000
+# A program's output of the wrong form is a failure, such as half a file, unless so many come first.
+_MISMATCHES_FORGIVEN = 4
 
 
 class Board:
@@ -61,6 +65,7 @@ class Runner:
         self._stacks: dict[tuple[Any, ...], str] = {}
         self._partial = Outcomes(0, self._board.rows[:0])
         self._began = 0.0
+        self._mismatches_left: float = _MISMATCHES_FORGIVEN if task.workspace else 0
 
     def run(self, chunk: Chunk) -> Reply:
         """Simulate until the chunk or its slice of time ends."""
@@ -79,10 +84,12 @@ class Runner:
         except LayoutError as mismatch:
             row = int(self._board.marks[Board.POSITION])
             call = describe_call(chunk.ids[row], values, row, task.base_seed + chunk.ids[row])
-            error = ProblemError(f"In {call}: {str(mismatch).rstrip('.')}.".replace("?.", "?"))
+            error = self._mismatch(mismatch, row, call)
         except Error as refusal:
-            error = refusal  # type: ignore[assignment]
+            error = refusal
         outcomes = self.finished_so_far()
+        if task.workspace and len(outcomes.failures) < len(outcomes):
+            self._mismatches_left = math.inf
         self._noise.end_chunk(outcomes.seconds / max(len(outcomes), 1))
         return Reply(outcomes, error)
 
@@ -103,7 +110,7 @@ class Runner:
                     failure = Failure("non-finite", f"NaN or infinity in {which}")
                     outcomes.failures[outcomes.first_id + row] = failure
                 outcomes.summaries[row] = np.nan
-        return outcomes
+        return put_away(self._task, outcomes)
 
     def close(self) -> None:
         self._noise.restore()
@@ -179,7 +186,20 @@ class Runner:
             rows[void] = np.nan
         self._partial.summaries = rows
 
+    def _mismatch(self, mismatch: LayoutError, row: int, call: str) -> Error | None:
+        message = f"{str(mismatch).rstrip('.')}.".replace("?.", "?")
+        if not self._mismatches_left:
+            return ProblemError(f"In {call}: {message}")
+        self._mismatches_left -= 1
+        self._partial.failures[self._partial.first_id + row] = Failure("error", message)
+        self._board.rows[row], self._board.marks[Board.POSITION] = np.nan, row + 1
+        return None
+
     def _failure(self, error: BaseException) -> Failure:
+        if isinstance(error, CannotSimulate):
+            raise error
+        if isinstance(error, ProgramFailed):
+            return Failure("crash" if isinstance(error, ProgramCrashed) else "error", str(error))
         # Formatting a traceback costs more than a cheap simulation, so each path is done once.
         users_frames = error.__traceback__ and error.__traceback__.tb_next
         path = tuple((frame.f_code, line) for frame, line in traceback.walk_tb(users_frames))

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from retrodict.errors import Error
 from retrodict.problem.batching import Batched, Values, take_rows
 from retrodict.problem.layout import Layout
+from retrodict.simulators.workspace import Workspace
 from retrodict.store.outcomes import Outcomes
 
 # A chunk is handed back after this long, so that a kill loses no more of the finished work.
@@ -34,6 +35,11 @@ class Task:
     def block_size(self) -> int | None:
         """The rows in one call of a batched simulator; None for a plain one."""
         return self.simulator.block_size if isinstance(self.simulator, Batched) else None
+
+    @property
+    def workspace(self) -> Workspace | None:
+        """The simulator, if it is a program."""
+        return self.simulator if isinstance(self.simulator, Workspace) else None
 
     @property
     def chunk_capacity(self) -> int:

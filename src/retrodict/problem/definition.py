@@ -53,6 +53,8 @@ class Problem:
             raise ProblemError("Give either observed or observed_summaries, not both.")
         self.prior = prior
         self.joint_prior = Prior(prior, constraint)
+        if hasattr(simulator, "check_prior"):
+            simulator.check_prior(self.joint_prior)
         self.simulator = simulator
         self.observed = observed
         self.summary = summary

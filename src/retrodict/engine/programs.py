@@ -1,0 +1,31 @@
+"""What the engine does for a simulator that is a program."""
+
+from pathlib import Path
+from typing import Any
+
+from retrodict.engine.cpus import allocated_cpus
+from retrodict.engine.work import Task
+from retrodict.simulators.program import Program
+from retrodict.simulators.workspace import Workspace
+from retrodict.store.outcomes import Outcomes
+
+
+def in_workspace(simulator: Any, run: Path | None, base_seed: int, workers: Any) -> Any:
+    """A program in its workspace, with no more threads than its share. Any other as it is."""
+    if not isinstance(simulator, Program):
+        return simulator
+    is_local = isinstance(workers, int | str)
+    cpus = max(allocated_cpus() // (1 if workers == "auto" else workers), 1) if is_local else None
+    return Workspace(simulator, run, base_seed, cpus)
+
+
+def put_away(task: Task, outcomes: Outcomes) -> Outcomes:
+    """Deal with the folders of these simulations, and add each failure's log to its message."""
+    if task.workspace is not None:
+        for simulation in outcomes.ids.tolist():
+            failure = outcomes.failures.get(simulation)
+            account = task.workspace.put_away(simulation, has_failed=failure is not None)
+            if failure is not None and account:
+                message = f"{failure.message}\n{account}".encode(errors="replace").decode()
+                outcomes.failures[simulation] = failure._replace(message=message)
+    return outcomes
