@@ -39,4 +39,5 @@ from .results.findings import Verdict as Verdict
 from .results.posterior import Posterior as Posterior
 from .results.run import Run as Run
 from .results.run import load as load
+from .simulators.command import Command as Command
 from .version import __version__ as __version__

@@ -2,9 +2,9 @@
 
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
-from retrodict.verdict import failures, sample_size, setup, summaries
+from retrodict.verdict import failures, sample_size, seeding, setup, summaries
 
 
 def judge(run: Run) -> list[Finding]:
-    checks = (sample_size, failures, summaries, setup)
+    checks = (sample_size, failures, summaries, seeding, setup)
     return [finding for check in checks for finding in check.findings(run)]
