@@ -10,7 +10,6 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from retrodict.errors import ProblemError, listing
-from retrodict.problem.source import describe_code
 from retrodict.simulators.files import (
     Named,
     PathLike,
@@ -117,6 +116,8 @@ class Command(Program):
         return "", None
 
     def _settings(self) -> dict[str, Any]:
+        from retrodict.problem.source import describe_code
+
         return {
             "command": shlex.join(self._portable),
             "env": self.env,

@@ -11,13 +11,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from retrodict.errors import CannotSimulate, ProblemError, SimulationError, listing, whole_number
 from retrodict.problem.batching import as_dicts
-from retrodict.problem.prior import Derived, Fixed, Prior, Tied
 from retrodict.simulators.files import PathLike, digest_of
 from retrodict.simulators.processes import (
     BLAS_VARIABLES,
@@ -28,6 +27,9 @@ from retrodict.simulators.processes import (
     run_program,
 )
 from retrodict.simulators.seeds import draw_small_seed
+
+if TYPE_CHECKING:  # It brings SciPy, which a worker does not need.
+    from retrodict.problem.prior import Prior
 
 COMMAND = "command.txt"
 OWN_FILES = (COMMAND, STDOUT, STDERR)
@@ -127,7 +129,9 @@ class Program(ABC):
         digests = {f"file {name}": digest_of(path) for name, path in program.files.items()}
         return program._settings() | digests
 
-    def check_prior(self, prior: Prior) -> None:
+    def check_prior(self, prior: "Prior") -> None:
+        from retrodict.problem.prior import Derived, Fixed, Tied
+
         z = np.random.default_rng(0).normal(size=(_TRIAL_POINTS, prior.dimension))
         feasible = z[prior.feasible(z)]
         if not len(feasible):

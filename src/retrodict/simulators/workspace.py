@@ -1,8 +1,10 @@
 """A program within one run: its simulations' folders, and a watch on its files."""
 
+import os
 import secrets
 import shutil
 import tempfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from retrodict.errors import CannotSimulate
-from retrodict.problem.source import digest_value
 from retrodict.simulators.files import Watch
 from retrodict.simulators.program import Program, account_of
 from retrodict.simulators.seeds import seed_of, small_seed
@@ -38,7 +39,9 @@ class Workspace:
         self._scratch = self._home / _SCRATCH
         if run is not None and program.scratch is not None:
             # The same on resuming, which then clears what a kill has left.
-            self._scratch = program.scratch / f"retrodict-{digest_value([str(run), base_seed])}"
+            self._scratch = (
+                program.scratch / f"retrodict-{base_seed:x}-{zlib.crc32(os.fsencode(run)):x}"
+            )
 
     def __call__(self, params: Mapping[str, Any], rng: np.random.Generator) -> Any:
         seed = seed_of(rng)
