@@ -28,9 +28,7 @@ class Records:
     def save(self, row: str, column: str, figures: Any) -> None:
         self.cells.setdefault(row, {})[column] = figures
         draft = self.path.with_suffix(".draft")
-        content = {"machine": machine(), "cells": self.cells}
-        self.path.parent.mkdir(exist_ok=True)
-        draft.write_text(json.dumps(content, indent=1) + "\n")
+        draft.write_text(json.dumps({"machine": machine(), "cells": self.cells}, indent=1) + "\n")
         draft.replace(self.path)
 
 

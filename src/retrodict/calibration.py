@@ -33,6 +33,7 @@ def calibrate(
     workers: Any = "auto",
     timeout: float | None = None,
     on_failure: Literal["reject", "raise"] = "reject",
+    bank: Any = None,
     keep_outputs: bool = False,
     allow_changes: bool = False,
     description: str = "",
@@ -50,6 +51,7 @@ def calibrate(
         workers: a number of processes, or "auto" for the allocated CPUs when that pays.
         timeout: seconds after which a simulation is killed and recorded as failed.
         on_failure: "reject" counts a failure as not producing the data; "raise" stops at it.
+        bank: earlier runs of the same simulator, their folders, or DataFrames of simulations.
         keep_outputs: store the raw outputs as well as the summaries.
         allow_changes: resume even though the problem has changed.
         description: free text, stored with the run.
@@ -66,6 +68,7 @@ def calibrate(
         description=str(description),
         tags=[tags] if isinstance(tags, str) else [str(tag) for tag in tags],
         progress=progress,
+        bank=bank,
     )
     return drive(request, folder_for(out))
 

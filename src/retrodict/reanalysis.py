@@ -78,7 +78,7 @@ def _stored_values(run: Run, estimate: Estimate) -> Posterior:
     accepted, start, parts = estimate.draws.labels["point"], 0, []
     for batch in run.batches():
         rows = accepted[(accepted >= start) & (accepted < start + len(batch.z))] - start
-        parts.append(take_rows(run.journal.parameters(batch.index), rows))
+        parts.append(take_rows(run.parameters_of(batch), rows))
         start += len(batch.z)
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return Posterior(estimate.draws, columns, run.parameters)

@@ -1,9 +1,12 @@
 """One call on one folder, from taking its lock to returning the run."""
 
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from retrodict.driver.banking.gathering import gather, refuse_other_banks
 from retrodict.driver.progress import Progress
 from retrodict.driver.recorder import Recorder
 from retrodict.driver.request import Request
@@ -16,6 +19,7 @@ from retrodict.methods.context import Context
 from retrodict.results.posterior import Draws
 from retrodict.results.record import Result
 from retrodict.results.run import Run
+from retrodict.store.bank import Deposit, read_bank
 from retrodict.store.checkpoint import Checkpoint
 from retrodict.store.folder import Folder
 from retrodict.store.journal import Journal
@@ -26,28 +30,36 @@ from retrodict.store.seeds import Seeds
 def drive(request: Request, folder: Folder) -> Run:
     """Start, resume or continue the run in a folder, and take it to its end."""
     refuse_foreign_folder(folder)
+    deposits = cache(lambda: gather(request))
     if not folder.size(MANIFEST):
         request.try_out()
+        deposits()
     signals = Signals()
     with signals.handled(), folder.writing(), one_blas_thread():
-        return _drive(request, folder, signals)
+        return _drive(request, folder, signals, deposits)
 
 
-def _drive(request: Request, folder: Folder, signals: Signals) -> Run:
+def _drive(
+    request: Request, folder: Folder, signals: Signals, deposits: Callable[[], list[Deposit]]
+) -> Run:
     problem, where = request.problem, str(folder.path)
     stored = Manifest.read(folder) if folder.size(MANIFEST) else None
     journal = Journal(folder, repair=True)
     # A run in which nothing has succeeded has nothing to lose: its simulator is being mended.
     if stored is None or journal.finished == journal.failed:
-        manifest, stored = new_manifest(request, stored), None
+        manifest, stored = new_manifest(request, stored, deposits()), None
         journal, earlier, checkpoint = Journal.cleared(folder), Result(), None
         Checkpoint.clear(folder)
+        manifest.save(folder)
+        for position, deposit in enumerate(deposits()):
+            deposit.save(folder, position)
     else:
+        refuse_other_banks(request, stored, where)
         earlier, checkpoint = Result.read(folder), Checkpoint.read(folder, journal)
         next_step = max(journal.records[-1].step + 1, checkpoint.step if checkpoint else 0)
         manifest = resumed_manifest(request, stored, journal, next_step, where)
 
-    seeds = Seeds(manifest.seed, request.purpose)
+    seeds = Seeds(manifest.seed, manifest.purpose)
     progress = Progress(journal, lambda: context, request.budget)
     engine = Engine(
         problem, journal, seeds, request.budget, request.options, signals, progress.tick
@@ -58,7 +70,7 @@ def _drive(request: Request, folder: Folder, signals: Signals) -> Run:
         recorder.end_stage(context.stage, row, draws)
         progress.tick(stage_ended=True)
 
-    context: Context = Context(problem, engine, end_stage)
+    context: Context = Context(problem, engine, end_stage, read_bank(folder, manifest))
     with closing(engine):
         if stored is not None:
             manifest = probed_manifest(request, stored, manifest, engine, where)
@@ -66,12 +78,10 @@ def _drive(request: Request, folder: Folder, signals: Signals) -> Run:
                 if manifest != stored:
                     manifest.save(folder)
                 return Run.read(folder, problem)
-            # The old result is withdrawn first, so that it never stands under new settings.
-            recorder = Recorder(folder, manifest, journal, problem, earlier)
+        # The old result is withdrawn first, so that it never stands under new settings.
+        recorder = Recorder(folder, manifest, journal, problem, earlier)
+        if stored is not None:
             manifest.save(folder)
-        else:
-            manifest.save(folder)
-            recorder = Recorder(folder, manifest, journal, problem, earlier)
         try:
             with progress.shown() if request.progress else nullcontext():
                 estimate, stop = take_steps(

@@ -26,6 +26,7 @@ class Request:
     description: str = ""
     tags: Sequence[str] = ()
     progress: bool = True
+    bank: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
@@ -35,6 +36,11 @@ class Request:
                 f"method must be settings such as rd.SMC(), not {self.method!r:.80}."
             )
         object.__setattr__(self, "budget", whole_number("budget", self.budget))
+        if self.bank is not None and not self.method.takes_bank:
+            raise SettingsError(
+                f"{type(self.method).__name__} cannot use a bank. "
+                "rd.Auto, rd.SMC and rd.Rejection can."
+            )
         if self.seed is not None:
             object.__setattr__(self, "seed", whole_number("seed", self.seed, least=0))
 

@@ -11,20 +11,25 @@ from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
 from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.store.bank import Deposit
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import Leg, Manifest, current_environment
 
 # The user can vouch that edited code gives the same summaries. Any other change moves the target.
 _CODE = {"simulator", "summary"}
 _COMPARISON = {"observed", "distance"}
+_AFTER_BANK = " after "
 
 
-def new_manifest(request: Request, abandoned: Manifest | None) -> Manifest:
+def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Deposit]) -> Manifest:
+    # A bank may well have been made with the same seed.
+    purpose = request.purpose + "".join(f"{_AFTER_BANK}{bank.identity}" for bank in banks)
     seeds = (request.seed, abandoned.seed if abandoned else None, secrets.randbits(31))
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=next(seed for seed in seeds if seed is not None),
-        purpose=request.purpose,
+        purpose=purpose,
+        banks=[bank.describe() for bank in banks],
         problem=describe_problem(request.problem),
         parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
         legs=[Leg(0, request.settled_method().describe(), request.budget)],
@@ -40,7 +45,10 @@ def resumed_manifest(
 ) -> Manifest:
     """The manifest with this call's changes, which hold from `next_step` on."""
     leg, method_name = stored.legs[-1], type(request.method).__name__
-    if leg.method["type"] != method_name or stored.purpose != request.purpose:
+    if (
+        leg.method["type"] != method_name
+        or stored.purpose.partition(_AFTER_BANK)[0] != request.purpose
+    ):
         raise StoreError(
             f"The run in {where} was made for another method or purpose ({leg.method['type']}, "
             f"{stored.purpose}) than this call's ({method_name}, {request.purpose}). "
@@ -65,7 +73,10 @@ def resumed_manifest(
             stored.parameters
         )
         _refuse_changes(
-            list(changed.values()), where, allowed=request.allow_changes, possible=is_same_table
+            list(changed.values()),
+            where,
+            allowed=request.allow_changes,
+            possible=is_same_table and not (stored.banks and changed.keys() - _CODE - _COMPARISON),
         )
 
     harmless = _CODE if request.method.follows_data else _CODE | _COMPARISON

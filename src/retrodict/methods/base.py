@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from retrodict.errors import SettingsError
+from retrodict.errors import SettingsError, whole_number
 from retrodict.methods.context import Context
 from retrodict.methods.settings import Settings
 from retrodict.problem.definition import Problem
@@ -47,6 +47,8 @@ class Method(Settings, ABC, Generic[State]):
 
     # Whether the data and the distance decide which points are simulated.
     follows_data: ClassVar[bool] = True
+    # Whether it makes proper use of the banked batches that `context.batches` then begins with.
+    takes_bank: ClassVar[bool] = False
 
     @property
     def time_limit(self) -> float | None:
@@ -73,6 +75,15 @@ class Method(Settings, ABC, Generic[State]):
     @abstractmethod
     def conclude(self, state: State, context: Context) -> Estimate:
         """The result, with no simulation. A continued run goes on from the same state."""
+
+
+def checked_look_ahead(given: bool | int) -> bool | int:
+    return given if isinstance(given, bool) else whole_number("look_ahead", given, least=0)
+
+
+def settled_look_ahead(given: bool | int, points: int, previous: int | None) -> int:
+    """True stands for a twentieth of the budget that the run began with."""
+    return (previous or max(points // 20, 1)) if given is True else int(given)
 
 
 def require_enough_particles(setting: str, particles: int, dimension: int) -> None:

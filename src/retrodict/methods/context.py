@@ -1,13 +1,14 @@
 """All that a method may know of the world, and do to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from retrodict.engine.core import Engine
 from retrodict.problem.definition import Problem
-from retrodict.problem.proposal import Points, Proposal
+from retrodict.problem.proposal import Points
 from retrodict.results.posterior import Draws
 from retrodict.store.journal import Batch
 
@@ -23,6 +24,7 @@ class Context:
         problem: Problem,
         engine: Engine,
         on_stage: Callable[[dict[str, Any], Draws | None], None],
+        bank: Sequence[Batch] = (),
     ) -> None:
         self.problem, self.prior, self.target = problem, problem.joint_prior, problem.target
         # Fresh for each step, and the same whenever that step is repeated.
@@ -32,6 +34,8 @@ class Context:
         self.first_batch = 0
         # Shown by the progress display, such as {"tolerance": 0.1, "acceptance": 0.02}.
         self.status: dict[str, float] = {}
+        # Batches from earlier runs and tables. They cost nothing, and were aimed at other data.
+        self.bank = bank
         self._engine, self._on_stage = engine, on_stage
 
     @property
@@ -42,8 +46,10 @@ class Context:
 
     @property
     def used(self) -> int:
-        """The points whose results have been received."""
-        return self._points_between(self.first_batch, self.next_batch)
+        """The points whose results are at hand, banked ones included."""
+        return sum(len(batch.z) for batch in self.bank) + self._points_between(
+            self.first_batch, self.next_batch
+        )
 
     @property
     def in_flight(self) -> int:
@@ -79,11 +85,16 @@ class Context:
 
         Those stay in flight, so that workers are busy while slow simulations end and the method
         plans. What is returned depends on ids alone, never on what happens to have finished.
-        With no points, or no budget left, nothing stays in flight.
+        With no points, or no budget left, nothing stays in flight. A run's first batch never does.
         """
         for part in points.split_off(look_ahead) if points else ():
             self._engine.send(part, self.stage, self.step)
         held_back = look_ahead if points and self.remaining else 0
+        if not self._points_between(self.first_batch, self.next_batch):
+            held_back = min(
+                held_back,
+                self.in_flight - self._points_between(self.next_batch, self.next_batch + 1),
+            )
         arrivals = []
         while (
             self.in_flight
@@ -93,12 +104,11 @@ class Context:
         return arrivals
 
     def batches(self, start: int | None = None) -> Iterator[Batch]:
-        """The batches simulated so far, from the one with index `start`, read one at a time."""
-        first = self.first_batch if start is None else start
-        return self._engine.journal.batches(first, self.next_batch)
-
-    def proposal(self, batch: int) -> Proposal | None:
-        return self._engine.journal.proposal(batch)
+        """The bank and the batches so far, or those from the index `start`, read one at a time."""
+        own = self._engine.journal.batches(
+            self.first_batch if start is None else start, self.next_batch
+        )
+        return chain(self.bank, own) if start is None else own
 
     def end_stage(self, row: dict[str, Any], draws: Draws | None = None) -> None:
         """Add a row to `run.stages`, with the posterior so far. The stage's number, simulations,

@@ -14,13 +14,15 @@ from retrodict.methods.tolerance import (
     EUCLIDEAN_BY_DEFAULT,
     fit_units,
     nothing_to_accept,
+    require_drawn_bank,
     tolerance_not_reached,
 )
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import Distance, default_distance
-from retrodict.problem.proposal import Proposal
+from retrodict.problem.proposal import Design, Proposal
 from retrodict.problem.target import Target
 from retrodict.results.posterior import Draws
+from retrodict.stats.weights import effective_size, normalise
 from retrodict.store.journal import Batch
 
 
@@ -37,6 +39,7 @@ class Rejection(Method[None]):
     epsilon: float | None = None
     keep: float | None = None
     follows_data = False
+    takes_bank = True
 
     def __post_init__(self) -> None:
         if self.epsilon is not None and self.keep is not None:
@@ -56,7 +59,7 @@ class Rejection(Method[None]):
         return type(self)(keep=count) if self.epsilon is None and self.keep is None else self
 
     def start(self, context: Context) -> None:
-        return None
+        require_drawn_bank(context)
 
     def step(self, state: None, context: Context) -> None:
         context.simulate(Proposal().draw(context.prior, context.largest_batch, context.rng))
@@ -67,7 +70,7 @@ class Rejection(Method[None]):
     def cut(
         self, batches: Callable[[], Iterator[Batch]], given: Distance | None, target: Target
     ) -> Estimate:
-        """Accept from a table of prior simulations, holding one batch and the distances."""
+        """Accept from a table, holding one batch and the distances. Banked points get weights."""
         distance = given or default_distance(numeric_tolerance=self.epsilon is not None)
         units = fit_units(distance, batches(), target)
         if units is None:
@@ -75,7 +78,8 @@ class Rejection(Method[None]):
 
         def distances_of(batch: Batch) -> Floats:
             distances = np.full(len(batch.z), np.inf)
-            distances[batch.ok] = distance.measure(batch.summaries[batch.ok], target, units)
+            if batch.points.proposal is not None:
+                distances[batch.ok] = distance.measure(batch.summaries[batch.ok], target, units)
             return distances
 
         distances = np.concatenate([distances_of(batch) for batch in batches()])
@@ -94,20 +98,24 @@ class Rejection(Method[None]):
             if self.epsilon is not None:
                 findings.append(tolerance_not_reached(self.epsilon, epsilon))
 
-        z, start = [], 0
+        z, start, design = [], 0, Design()
         for batch in batches():
+            design.add(batch.points)
             first, last = np.searchsorted(accepted, [start, start + len(batch.z)])
             z.append(batch.z[accepted[first:last] - start])
             start += len(batch.z)
+        accepted_z = np.concatenate(z)
+        weights = normalise(design.log_weights(accepted_z))
+        ess = effective_size(weights)
         row = {
             "epsilon": epsilon,
             "max_distance": float(distances[accepted].max()),
             "accepted": len(accepted),
             "acceptance_rate": len(accepted) / len(distances),
-            "ess": float(len(accepted)),
-            "ess_fraction": 1.0,
+            "ess": ess,
+            "ess_fraction": ess / len(accepted),
         }
-        draws = Draws(np.concatenate(z), np.ones(len(accepted)), labels={"point": accepted})
+        draws = Draws(accepted_z, weights, labels={"point": accepted})
         details = {"distance": type(distance).__name__, "units": units}
         return Estimate(draws, epsilon, findings, row, details)
 

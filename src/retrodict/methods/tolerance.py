@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from retrodict.errors import SimulationError
+from retrodict.errors import SettingsError, SimulationError
+from retrodict.methods.context import Context
 from retrodict.problem.distances import Distance, Units
 from retrodict.problem.target import Target
 from retrodict.results.findings import Finding
@@ -49,3 +50,11 @@ def tolerance_not_reached(wanted: float, reached: float) -> Finding:
         f"{reached:.4g}, so it is wider than the one asked for. Repeat the call with a larger "
         "budget to go on, or check that the model can come so close to the data.",
     )
+
+
+def require_drawn_bank(context: Context) -> None:
+    if context.bank and all(batch.points.proposal is None for batch in context.bank):
+        raise SettingsError(
+            "The bank's points come from a table, a grid, a chain or another constraint, so they "
+            "have no density to be weighted by. rd.Auto can use them, through its emulator."
+        )

@@ -35,6 +35,8 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
         "simulator": describe_code(problem.simulator),
         "summary": describe_code(problem.summary),
         "surroundings": describe_surroundings(problem.simulator, problem.summary),
+        "constraint_surroundings": describe_surroundings(problem.constraint),
+        "reduces_outputs": problem.reduces_outputs,
         "replicates": problem.replicates,
         "reduce": describe_code(problem.reduce),
         "distance": describe_distance(problem.distance, target),
@@ -108,7 +110,7 @@ def _brief(value: Any) -> str:
 
 def rebuild_prior(description: Mapping[str, Any]) -> Prior | None:
     """The prior of a stored problem, or None if it needs the user's code."""
-    entries = {name: _rebuild_entry(name, e) for name, e in description["prior"].items()}
+    entries = {name: rebuild_entry(name, e) for name, e in description["prior"].items()}
     if description["constraint"] or any(entry is None for entry in entries.values()):
         return None
     return Prior(entries)
@@ -139,13 +141,14 @@ def _describe_entry(entry: Distribution | Derived | Tied | Fixed) -> dict[str, A
     return {"type": kind, **entry.settings()}
 
 
-def _rebuild_entry(name: str, description: Mapping[str, Any]) -> Any:
+def rebuild_entry(name: str, description: Mapping[str, Any]) -> Any:
+    """One entry of a stored prior, or None if it needs the user's code."""
     settings = dict(description)
     kind = settings.pop("type")
     if kind == "Fixed":
         return settings.get("value", ())  # a fixed array or object appears in no table
     if kind == "Tied":
-        distribution = _rebuild_entry(name, settings["distribution"])
+        distribution = rebuild_entry(name, settings["distribution"])
         return distribution and Tied(settings["other"], distribution)
     if kind == "SciPy":
         return rebuild_scipy(name, settings)

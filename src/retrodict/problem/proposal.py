@@ -11,6 +11,7 @@ from retrodict.arrays import Floats
 from retrodict.errors import ProblemError
 from retrodict.problem.prior import Prior
 from retrodict.stats.mixture import GaussianMixture, standard_normal_log_density
+from retrodict.stats.weights import log_sum_exp
 
 _DRAWS_TO_GIVE_UP = 100_000
 _LEAST_FEASIBLE_SHARE = 1e-4
@@ -84,6 +85,25 @@ class Points:
         discarded = round(self.discarded * head / len(self.z))
         parts = [(self.z[:head], discarded), (self.z[head:], self.discarded - discarded)]
         return [Points(z, self.proposal, count) for z, count in parts if len(z)]
+
+
+class Design:
+    """All the proposals behind a set of batches, each with the number of draws made from it."""
+
+    def __init__(self) -> None:
+        self._draws: dict[bytes, tuple[Proposal, int]] = {}
+
+    def add(self, points: Points) -> None:
+        """Discarded draws count, since points over normaliser is the number of all draws."""
+        if points.proposal is not None:
+            name = b"".join(np.asarray(a).tobytes() for a in points.proposal.as_arrays().values())
+            earlier = self._draws[name][1] if name in self._draws else 0
+            self._draws[name] = (points.proposal, earlier + len(points.z) + points.discarded)
+
+    def log_weights(self, z: Floats) -> Floats:
+        """log(prior / mixture of all the proposals), up to a constant (Cornuet et al. 2012)."""
+        terms = [np.log(n) - proposal.log_weights(z) for proposal, n in self._draws.values()]
+        return np.asarray(-log_sum_exp(np.array(terms), axis=0))
 
 
 def sobol_design(prior: Prior, n: int, scrambling: int, skip: int = 0) -> Points:

@@ -39,14 +39,14 @@ def from_scipy(name: str, distribution: Any) -> "SciPyDistribution":
 
 class SciPyDistribution(Distribution):
     def __init__(self, distribution: Any) -> None:
-        self._distribution = distribution
+        self.law = distribution
         is_classic = hasattr(distribution, "ppf")
         self._from_below = distribution.ppf if is_classic else distribution.icdf
         self._from_above = distribution.isf if is_classic else distribution.iccdf
 
     @property
     def support(self) -> tuple[float, float]:
-        low, high = self._distribution.support()
+        low, high = self.law.support()
         return float(low), float(high)
 
     def from_normal(self, z: Floats) -> Array:
@@ -57,7 +57,7 @@ class SciPyDistribution(Distribution):
         """A name and arguments where SciPy can rebuild it from those, and otherwise quantiles."""
         from scipy import stats
 
-        frozen = self._distribution
+        frozen = self.law
         name = frozen.dist.name if hasattr(frozen, "dist") else ""
         if name and type(getattr(stats, name, None)) is type(frozen.dist):
             return {

@@ -5,11 +5,13 @@ import html
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from retrodict.arrays import Array
 from retrodict.errors import ProblemError, SettingsError, StoreError
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import Distance
@@ -27,6 +29,7 @@ from retrodict.results.posterior import Posterior
 from retrodict.results.record import DETAILS, POSTERIOR, Result
 from retrodict.results.tables import simulation_table
 from retrodict.store import codecs
+from retrodict.store.bank import read_bank
 from retrodict.store.folder import DiskFolder, Folder
 from retrodict.store.journal import Batch, Journal, read_output
 from retrodict.store.manifest import Manifest
@@ -137,7 +140,16 @@ class Run:
 
     def batches(self) -> Iterator[Batch]:
         """The points behind the posterior, with their proposals and summaries, as arrays."""
-        return self.journal.batches(self.manifest.legs[-1].first_batch)
+        return chain(self.bank, self.journal.batches(self.manifest.legs[-1].first_batch))
+
+    @cached_property
+    def bank(self) -> list[Batch]:
+        """The batches taken from earlier runs and tables, with which `batches` begins."""
+        return read_bank(self.folder, self.manifest)
+
+    def parameters_of(self, batch: Batch) -> dict[str, Array]:
+        """The parameter values of a batch's points, as flat columns."""
+        return batch.banked_parameters or self.journal.parameters(batch.index)
 
     @property
     def verdict(self) -> Verdict:
@@ -232,6 +244,8 @@ class Run:
 
     def _facts(self) -> list[str]:
         failed = f", {self.n_failed:,} failed" if self.n_failed else ""
+        if banked := sum(bank["points"] for bank in self.manifest.banks):
+            failed += f", beside {banked:,} from a bank"
         tolerance = "" if self.epsilon is None else f", at tolerance {self.epsilon:.4g}"
         return [
             f"{self.method['type']}, seed {self.seed}" + (f", in {self.path}" if self.path else ""),

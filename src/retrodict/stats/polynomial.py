@@ -8,8 +8,6 @@ import numpy as np
 
 from retrodict.arrays import Floats
 
-_CURVATURE = 0.1
-
 
 def n_terms(n_inputs: int, degree: int) -> int:
     """The number of monomials of at most this degree, the constant included."""
@@ -22,19 +20,13 @@ def highest_degree(n_inputs: int, max_terms: float, limit: int) -> int:
 
 
 def monomials(x: Floats, degree: int) -> Floats:
-    """All monomials of the rows of `x`, by rising degree.
-
-    They are damped by 1 / degree!, and the curved ones further, so that a ridge penalty
-    shrinks the higher ones most.
-    """
+    """All monomials of the rows of `x`, by rising degree and each damped by 1 / degree!."""
     columns = np.ascontiguousarray(x.T)
     blocks = [np.ones((1, len(x)))]
     for k in range(1, degree + 1):
         parent, factor = _recipe(x.shape[1], k)
         blocks.append(blocks[-1][parent] * (columns / k)[factor])
-    terms = np.concatenate(blocks)
-    terms[1 + x.shape[1] :] *= _CURVATURE
-    return terms.T
+    return np.concatenate(blocks).T
 
 
 @cache

@@ -29,6 +29,7 @@ class Batch:
     stage: int
     points: Points
     summaries: Floats  # NaN where the point failed
+    banked_parameters: dict[str, Array] | None = None
 
     @property
     def z(self) -> Floats:
@@ -200,6 +201,22 @@ class Journal:
         for index in range(len(self.records))[start:stop]:
             if self.records[index].is_complete:
                 yield self.batch(index)
+
+    def finished_part(self, index: int) -> Batch:
+        """A batch or, if it is incomplete, its points up to the first that has no result."""
+        record, points = self.records[index], self.points(index)
+        if record.is_complete:
+            return self.batch(index)
+        parts, next_id = [], record.first_id
+        for outcomes in self.outcomes(index) if record.simulations == len(points.z) else ():
+            if outcomes.first_id != next_id:
+                break
+            parts.append(outcomes.summaries)
+            next_id += len(outcomes)
+        if not parts:
+            return Batch(index, record.stage, Points(points.z[:0]), np.empty((0, 0)))
+        head = points.split_off(len(points.z) - (next_id - record.first_id))[0]
+        return Batch(index, record.stage, head, np.concatenate(parts))
 
     def _save_proposal(self, proposal: Proposal | None) -> str | None:
         if proposal is None or proposal.mixture is None:

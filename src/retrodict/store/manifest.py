@@ -42,6 +42,7 @@ class Manifest:
     allowed_changes: list[str] = field(default_factory=list)
     # The first batch since the last of those changes.
     unchanged_from: int = 0
+    banks: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def is_repeatable_here(self) -> bool:

@@ -40,7 +40,7 @@ def findings(run: Run) -> Iterator[Finding]:
 def _region(run: Run) -> str | None:
     tables, masks, count = [], [], 0
     for batch in run.batches():
-        tables.append(run.journal.parameters(batch.index))
+        tables.append(run.parameters_of(batch))
         masks.append(~batch.ok)
         if (count := count + len(batch.z)) > _MOST_POINTS:
             break

@@ -1,18 +1,19 @@
 """The settings of `rd.Auto`, and how it divides a budget into rounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypedDict
 
 from retrodict.errors import SettingsError, one_of
 from retrodict.methods.auto.analysis import Analysis
 from retrodict.methods.auto.region import Region
-from retrodict.methods.base import Estimate, Method
+from retrodict.methods.base import Estimate, Method, checked_look_ahead, settled_look_ahead
 from retrodict.methods.context import Context
 from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Proposal, sobol_design
 
 _FINISHES = ("auto", "abc", "adjust", "emulate")
 _MOST_ROUNDS = 8
+_STEERINGS_ON_A_BANK = 2
 
 
 class _State(TypedDict):
@@ -30,12 +31,17 @@ class Auto(Method[_State]):
             likelihood, "adjust" is regression-adjusted ABC, and "abc" keeps the nearest. "auto"
             takes the sharpest that is calibrated or, if the problem has a `distance`, "abc".
             `run.details["finish"]` says which was used.
+        look_ahead: how many points stay in flight while the next round is planned without them,
+            so that workers do not idle. True means a twentieth of the budget.
     """
 
     finish: Literal["auto", "abc", "adjust", "emulate"] = "auto"
+    look_ahead: bool | int = False
+    takes_bank = True
 
     def __post_init__(self) -> None:
         one_of("finish", self.finish, _FINISHES)
+        self._set("look_ahead", checked_look_ahead(self.look_ahead))
 
     def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
         dimension = problem.joint_prior.dimension
@@ -44,29 +50,35 @@ class Auto(Method[_State]):
                 f"A budget of {points} points is too small to learn {dimension} parameters from. "
                 f"Use at least {least}, and better {max(500, 100 * dimension):,}."
             )
-        return self
+        earlier = previous.look_ahead if previous else None
+        return replace(self, look_ahead=settled_look_ahead(self.look_ahead, points, earlier))
 
     def start(self, context: Context) -> _State:
         return {"region": Region(Proposal()).as_arrays(), "budget": 0, "rounds_left": 0}
 
     def step(self, state: _State, context: Context) -> _State:
-        region, is_first = Region.from_arrays(state["region"]), not any(context.batches())
+        region = Region.from_arrays(state["region"])
+        is_first = not state["budget"] and not _covers_prior(context)
         if not is_first:
-            region, draws, row = Analysis(context, region, self.finish, final=False).steer()
+            for _ in range(1 if state["budget"] else _STEERINGS_ON_A_BANK):
+                region, draws, row = Analysis(context, region, self.finish, final=False).steer()
             if state["budget"]:
                 context.end_stage(row, draws)
 
-        budget, rounds = context.used + context.remaining, state["rounds_left"]
+        budget, rounds = context.used + context.in_flight + context.remaining, state["rounds_left"]
         if budget != state["budget"]:
             rounds = _rounds(context.remaining, context.prior.dimension)
-        end = context.used + context.remaining // rounds
+        # The first round's points in flight come on top, so that a whole round steers the second.
+        size = context.remaining // rounds + (0 if context.in_flight else self.look_ahead)
+        left_after = max(context.remaining - size, 0)
         scrambling, drawn = int(context.rng.integers(2**63)), 0
-        while size := min(end - context.used, context.largest_batch):
+        while size := min(context.remaining - left_after, context.largest_batch):
             if is_first:
                 points = sobol_design(context.prior, size, scrambling, drawn)
             else:
                 points = region.proposal.draw(context.prior, size, context.rng)
-            drawn += size + context.simulate(points).points.discarded
+            context.simulate_ahead(points, self.look_ahead)
+            drawn += size + points.discarded
         return {"region": region.as_arrays(), "budget": budget, "rounds_left": rounds - 1}
 
     def conclude(self, state: _State, context: Context) -> Estimate:
@@ -78,3 +90,9 @@ def _rounds(points: int, dimension: int) -> int:
     """Each round must be enough to fit an emulator to, should the region have moved on."""
     affordable = points // (30 + 5 * dimension)
     return max(1, min(affordable, max(4, points // 140), _MOST_ROUNDS))
+
+
+def _covers_prior(context: Context) -> bool:
+    """Whether the bank has enough draws from this very prior to stand for the first round."""
+    points = sum(len(batch.z) for batch in context.bank if batch.points.proposal == Proposal())
+    return points >= context.remaining // _rounds(context.remaining, context.prior.dimension)

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from retrodict.arrays import Floats, Mask
-from retrodict.problem.proposal import Proposal
+from retrodict.problem.proposal import Design, Proposal
 from retrodict.stats.annealing import envelope
-from retrodict.stats.mixture import GaussianMixture, safe_cholesky, standard_normal_log_density
-from retrodict.stats.weights import log_sum_exp
+from retrodict.stats.mixture import GaussianMixture, safe_cholesky
 from retrodict.store.journal import Batch
 
 _SHARE_LEFT_OUT = 0.005
@@ -63,9 +62,7 @@ class Table:
     # False for points from no usable density, which can train an emulator but cannot be weighted.
     is_drawn: Mask
     keys: Floats
-    # With the number of draws from each, those that the constraint discarded included:
-    # that is its number of points over its normaliser.
-    proposals: list[tuple[Proposal, int]]
+    design: Design
 
     @classmethod
     def least(
@@ -77,13 +74,10 @@ class Table:
     ) -> Self:
         """The `count` rows of least finite key, with ties in random order."""
         kept: list[Floats] = []
-        proposals: dict[bytes, tuple[Proposal, int]] = {}
+        design = Design()
         for batch in batches:
             n, proposal = len(batch.z), batch.points.proposal
-            if proposal is not None:
-                name = b"".join(np.asarray(a).tobytes() for a in proposal.as_arrays().values())
-                earlier = proposals[name][1] if name in proposals else 0
-                proposals[name] = (proposal, earlier + n + batch.points.discarded)
+            design.add(batch.points)
             keys, lots = key(batch), rng.random(n)
             wanted = np.isfinite(keys)
             if kept and len(kept[0]) == count:
@@ -96,7 +90,7 @@ class Table:
             order = np.lexsort((columns[-1], columns[-2]))[:count]
             kept = [column[order] for column in columns]
         z, summaries, is_drawn, keys, _ = kept
-        return cls(z, summaries, is_drawn, keys, list(proposals.values()))
+        return cls(z, summaries, is_drawn, keys, design)
 
     @classmethod
     def within(
@@ -111,6 +105,4 @@ class Table:
 
     @cached_property
     def log_weights(self) -> Floats:
-        """log(prior / mixture of all the proposals), up to a constant (Cornuet et al. 2012)."""
-        terms = [np.log(n) + proposal.log_density(self.z) for proposal, n in self.proposals]
-        return np.asarray(standard_normal_log_density(self.z) - log_sum_exp(np.array(terms), 0))
+        return self.design.log_weights(self.z)

@@ -1,15 +1,14 @@
 """One generation of ABC-SMC: choose a tolerance and a proposal, then simulate until it is full."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.methods.context import Context
-from retrodict.methods.smc.kernels import Kernel
+from retrodict.methods.smc import arrivals
+from retrodict.methods.smc.arrivals import Arrival
 from retrodict.methods.smc.particles import (
     Particles,
     as_draws,
@@ -20,32 +19,21 @@ from retrodict.methods.smc.particles import (
     tolerance_holding,
 )
 from retrodict.methods.smc.regions import Region, distances_in, within_all
+from retrodict.methods.smc.schedule import Plan, first_tolerance, next_tolerance, tolerance_with_ess
 from retrodict.methods.tolerance import fit_units
-from retrodict.problem.distances import Distance
-from retrodict.problem.proposal import Points, Proposal, sobol_design
-from retrodict.stats.weights import effective_size, normalise, weighted_quantile
-from retrodict.store.journal import Batch
+from retrodict.problem.proposal import Design, Points, Proposal, sobol_design
 
 # A few draws from the prior bound every weight by the inverse of their share (Hesterberg 1995).
 _PRIOR_SHARE = 0.02
-
-
-@dataclass(frozen=True)
-class Plan:
-    distance: Distance
-    population: int
-    kernel: Kernel
-    epsilons: Sequence[float] | None
-    quantile: float | None
-    min_epsilon: float
+_MOST_POINTS_ON_A_GRID = 2**16
 
 
 class Generation(TypedDict):
     number: int
-    proposal: dict[str, Any]
     first_batch: int
-    points: int
+    sent: int
     discarded: int
+    points: int  # whose results have arrived
     accepted: int
 
 
@@ -53,6 +41,8 @@ class State(TypedDict):
     # Particles within all regions before the last, and near enough to be of use in the last.
     particles: Particles
     regions: list[Region]
+    # By generation, for those that may still have particles.
+    proposals: dict[str, dict[str, Any]]
     # The statistics of the complete generations, and the generation under way if there is one.
     history: list[dict[str, float]]
     current: Generation | None
@@ -64,6 +54,7 @@ def before_the_first(context: Context) -> State:
     return State(
         particles=no_particles(context.prior.dimension, len(context.target.values)),
         regions=[],
+        proposals={},
         history=[],
         current=None,
         previous_first_batch=context.next_batch,
@@ -76,33 +67,41 @@ def advance(plan: Plan, state: State, context: Context) -> State:
     state = _begin(plan, state, context) if state["current"] is None else state.copy()
     current = state["current"]
     assert current is not None
-    epsilon = state["regions"][-1]["epsilon"] if state["regions"] else _first_tolerance(plan)
+    epsilon = state["regions"][-1]["epsilon"] if state["regions"] else first_tolerance(plan)
     context.status = {"tolerance": epsilon}
     if current["points"]:
         context.status["acceptance"] = current["accepted"] / current["points"]
 
-    first_point = context.used
-    batch = context.simulate(_propose(plan, state, current, context))
+    state["current"] = current = current.copy()
+    number, points = current["number"], _propose(plan, state, current, context)
+    if plan.grid is not None:
+        arrived = [arrivals.on_grid(points, plan.grid + number - 1, context)]
+    else:
+        arrived = arrivals.simulated(points, plan.look_ahead, context)
+        arrived += arrivals.banked(context) if number == 1 and not current["sent"] else []
+    current["sent"] += len(points.z)
+    current["discarded"] += points.discarded
     if not state["regions"]:
-        units = fit_units(plan.distance, [batch], context.target)
+        units = fit_units(plan.distance, [arrival.batch for arrival in arrived], context.target)
         state["regions"] = (
             [] if units is None else [Region(units=units, factor=1.0, epsilon=epsilon)]
         )
-    if state["regions"]:
-        state["particles"] = _absorb(plan, state, batch, first_point, context)
-
-    particles = state["particles"]
-    is_accepted = (particles["generation"] == current["number"]) & (
-        particles["distance"] <= epsilon
-    )
-    state["current"] = current = current.copy()
-    current["points"] += len(batch.z)
-    current["discarded"] += batch.points.discarded
+    for arrival in arrived:
+        # What the last generation left in flight is recycled, and does not count towards this one.
+        is_late = number > 1 and arrival.batch.index < current["first_batch"]
+        current["points"] += 0 if is_late else len(arrival.rows)
+        if state["regions"]:
+            state["particles"] = _absorb(plan, state, arrival, number - is_late, context)
+    state["particles"] = particles = _with_bank_weights(plan, state, context)
+    is_accepted = (particles["generation"] == number) & (particles["distance"] <= epsilon)
     current["accepted"] = int(is_accepted.sum())
     if current["accepted"] < plan.population:
         return state
 
-    state["particles"] = select(particles, particles["distance"] <= epsilon)
+    # Earlier generations on a grid are coarser, so they are not carried along.
+    state["particles"] = select(
+        particles, is_accepted if plan.grid else particles["distance"] <= epsilon
+    )
     row = statistics(state["particles"], current, epsilon)
     context.end_stage(row, as_draws(select(particles, is_accepted)))
     state["history"], state["current"] = [*state["history"], row], None
@@ -110,23 +109,59 @@ def advance(plan: Plan, state: State, context: Context) -> State:
     return state
 
 
+def take_in_the_rest(plan: Plan, state: State, context: Context) -> State:
+    """Once a stopping rule is met, what is still in flight adds to the result."""
+    state, current = state.copy(), state["current"]
+    for arrival in arrivals.simulated(None, 0, context):
+        is_current = current is not None and arrival.batch.index >= current["first_batch"]
+        number = len(state["history"]) + is_current
+        state["particles"] = _absorb(plan, state, arrival, number, context)
+        if current is not None and is_current:
+            state["current"] = current = current | {"points": current["points"] + len(arrival.rows)}
+    state["particles"] = particles = _with_bank_weights(plan, state, context)
+    if current is None:
+        state["particles"] = select(
+            particles, particles["distance"] <= state["regions"][-1]["epsilon"]
+        )
+    return state
+
+
+def proposal_of(number: int, plan: Plan, state: State, context: Context) -> Proposal | Design:
+    """With a bank, the first generation is drawn from the prior and all the bank's proposals."""
+    if number > 1 or plan.grid is not None or not context.bank:
+        return Proposal.from_arrays(state["proposals"][str(number)])
+    design = Design()
+    for batch in context.batches():
+        if batch.index >= 0 and batch.points.proposal != Proposal():
+            break
+        design.add(batch.points)
+    return design
+
+
+def _with_bank_weights(plan: Plan, state: State, context: Context) -> Particles:
+    """Each batch of the first generation changes the mixture that all of it is weighted by."""
+    particles = state["particles"]
+    first = particles["generation"] == 1
+    if not context.bank or len(state["history"]) > 1 or not first.any():
+        return particles
+    log_weights = particles["log_weight"].copy()
+    log_weights[first] = proposal_of(1, plan, state, context).log_weights(particles["z"][first])
+    return particles | {"log_weight": log_weights}
+
+
 def statistics(particles: Particles, generation: Generation, epsilon: float) -> dict[str, float]:
     """The row of `run.stages`, which counts the generation's own particles and no recycled ones."""
     own = particles["generation"] == generation["number"]
     accepted = int(own.sum())
-    ess = effective_size(normalise(particles["log_weight"][own])) if accepted else 0.0
+    ess = (as_draws(select(particles, own)).ess or 0.0) if accepted else 0.0
     return {
         "epsilon": epsilon,
         "max_distance": float(particles["distance"][own].max()) if accepted else math.nan,
         "accepted": accepted,
-        "acceptance_rate": accepted / generation["points"],
+        "acceptance_rate": accepted / max(generation["points"], 1),
         "ess": ess,
         "ess_fraction": ess / accepted if accepted else math.nan,
     }
-
-
-def _first_tolerance(plan: Plan) -> float:
-    return max(plan.epsilons[0], plan.min_epsilon) if plan.epsilons else math.inf
 
 
 def _begin(plan: Plan, state: State, context: Context) -> State:
@@ -135,18 +170,19 @@ def _begin(plan: Plan, state: State, context: Context) -> State:
         region, distances = _refit(plan, state, context)
         state["particles"] = particles = state["particles"] | {"distance": distances}
         last = select(particles, particles["generation"] == number - 1)
-        region["epsilon"] = _next_tolerance(plan, last, state["history"][-1]["epsilon"])
+        region["epsilon"] = next_tolerance(plan, last, state["history"][-1]["epsilon"])
+        if number == 2 and context.bank and not plan.epsilons and plan.grid is None:
+            within_reach = tolerance_with_ess(plan.population / 2, last)
+            region["epsilon"] = max(min(region["epsilon"], within_reach), plan.min_epsilon)
         # Under a fixed distance the new region is the intersection of them all.
         state["regions"] = [*state["regions"][None if plan.distance.adapts else -1 :], region]
         parents, weights = _parents(particles, plan.population, region["epsilon"])
         proposal = Proposal(plan.kernel.proposal(parents, weights, number), _PRIOR_SHARE)
+    oldest = state["particles"]["generation"].min(initial=number)
+    kept = {key: arrays for key, arrays in state["proposals"].items() if int(key) >= oldest}
+    state["proposals"] = kept | {str(number): proposal.as_arrays()}
     state["current"] = Generation(
-        number=number,
-        proposal=proposal.as_arrays(),
-        first_batch=context.next_batch,
-        points=0,
-        discarded=0,
-        accepted=0,
+        number=number, first_batch=context.next_to_send, sent=0, discarded=0, points=0, accepted=0
     )
     return state
 
@@ -168,20 +204,6 @@ def _refit(plan: Plan, state: State, context: Context) -> tuple[Region, Floats]:
     return region, region["factor"] * distances
 
 
-def _next_tolerance(plan: Plan, last: Particles, previous: float) -> float:
-    if plan.epsilons:
-        return max(next(e for e in plan.epsilons if e < previous), plan.min_epsilon)
-    assert plan.quantile is not None
-    distances = last["distance"]
-    epsilon = float(weighted_quantile(distances, normalise(last["log_weight"]), plan.quantile))
-    largest = min(distances.max(), previous) * (1 - 1e-12)
-    if epsilon >= largest:
-        # Counts tie. Step to the next distance seen or, with none, look for any smaller one.
-        smaller = distances[distances < largest]
-        epsilon = float(smaller.max() if len(smaller) else largest * (1 - 1e-9))
-    return max(epsilon, plan.min_epsilon)
-
-
 def _parents(particles: Particles, population: int, epsilon: float) -> tuple[Floats, Floats]:
     """The particles of any generation that meet the new tolerance, or the nearest if few do."""
     fewest = max(population // 4, 10 * particles["z"].shape[1])
@@ -200,19 +222,21 @@ def _propose(plan: Plan, state: State, current: Generation, context: Context) ->
     else:
         # The last generation's rate is no guide: a new proposal can be a hundred times better.
         size = plan.population
-    n = min(math.ceil(size), context.largest_batch)
+    own_in_flight = min(context.in_flight, max(current["sent"] - current["points"], 0))
+    n = max(math.ceil(size) - own_in_flight, 0) + plan.look_ahead
+    # On a grid most points may be free, and those that are not are cut to the budget later.
+    n = min(n, context.largest_batch if plan.grid is None else _MOST_POINTS_ON_A_GRID)
     if current["number"] > 1:
-        return Proposal.from_arrays(current["proposal"]).draw(context.prior, n, context.rng)
-    skip = current["points"] + current["discarded"]
+        proposal = Proposal.from_arrays(state["proposals"][str(current["number"])])
+        return proposal.draw(context.prior, n, context.rng)
+    skip = current["sent"] + current["discarded"]
     return sobol_design(context.prior, n, state["sobol_scrambling"], skip)
 
 
-def _absorb(
-    plan: Plan, state: State, batch: Batch, first_point: int, context: Context
-) -> Particles:
+def _absorb(plan: Plan, state: State, arrival: Arrival, number: int, context: Context) -> Particles:
     """Add the batch's points that meet the tolerance, and those that a cut-short run would need."""
     *earlier, region = state["regions"]
-    particles, target = state["particles"], context.target
+    particles, target, batch = state["particles"], context.target, arrival.batch
     rows = np.flatnonzero(batch.ok)
     distances = distances_in(region, plan.distance, batch.summaries[rows], target)
     reach = tolerance_holding(plan.population, particles["distance"], region["epsilon"])
@@ -227,13 +251,12 @@ def _absorb(
     near &= distances <= reach
     rows = rows[near]
     assert batch.points.proposal is not None
-    arrivals = {
+    newcomers = {
         "z": batch.z[rows],
         "summaries": batch.summaries[rows],
         "distance": distances[near],
         "log_weight": batch.points.proposal.log_weights(batch.z[rows]),
-        "generation": np.full(len(rows), len(state["history"]) + 1),
-        "batch": np.full(len(rows), batch.index),
-        "point": first_point + rows,
+        "generation": np.full(len(rows), number),
+        "point": arrival.rows[rows],
     }
-    return join(select(particles, particles["distance"] <= reach), arrivals)
+    return join(select(particles, particles["distance"] <= reach), newcomers)

@@ -3,28 +3,47 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from retrodict.errors import SettingsError, number_within, whole_number
-from retrodict.methods.base import Estimate, Method, Stop, require_enough_particles
+from retrodict.methods.base import (
+    Estimate,
+    Method,
+    Stop,
+    checked_look_ahead,
+    require_enough_particles,
+    settled_look_ahead,
+)
 from retrodict.methods.context import Context
 from retrodict.methods.smc import generation
-from retrodict.methods.smc.generation import Plan, State
+from retrodict.methods.smc.generation import State
 from retrodict.methods.smc.kernels import Kernel, Mixture
 from retrodict.methods.smc.particles import pooled, select, tolerance_holding
+from retrodict.methods.smc.schedule import Plan
 from retrodict.methods.tolerance import (
     EUCLIDEAN_BY_DEFAULT,
     nothing_to_accept,
+    require_drawn_bank,
     tolerance_not_reached,
 )
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import default_distance
+from retrodict.results.findings import Finding
 
 _DEFAULT_QUANTILE = 0.3
 _POINT_LIKE_SPREAD = 1e-10
+# Points on a grid can be free, so the budget alone would not end a generation.
+_MOST_POINTS_PER_PARTICLE_ON_A_GRID = 1000
+_ON_A_GRID = Finding(
+    "grid",
+    "Points in one cell of the grid shared a simulation, so the posterior is blurred over a cell "
+    "and rests on as few simulations as its effective sample size. A larger `grid` is more exact.",
+    "note",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,10 @@ class SMC(Method[State]):
         min_epsilon_decrease: stop when the tolerance fell by a smaller fraction than this.
         min_ess_fraction: stop when a generation's ESS is a smaller share of its particles.
         max_seconds: start no more simulations once this call has run so long.
+        grid: an approximation for very costly models. In generation t, points in one cell of a
+            grid that halves the prior's quantiles `grid` + t − 1 times share a simulation.
+        look_ahead: how many points stay in flight beyond those being waited for, so that workers
+            do not idle. True means a twentieth of the budget.
     """
 
     population: int | None = None
@@ -55,17 +78,23 @@ class SMC(Method[State]):
     min_epsilon_decrease: float | None = None
     min_ess_fraction: float | None = None
     max_seconds: float | None = None
+    grid: int | None = None
+    look_ahead: bool | int = False
+    takes_bank = True
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is None or name in ("epsilons", "kernel"):
+            if value is None or name in ("epsilons", "kernel", "look_ahead"):
                 continue
-            if name in ("population", "max_generations"):
+            if name in ("population", "max_generations", "grid"):
                 self._set(name, whole_number(name, value))
             elif name in ("min_epsilon", "max_seconds"):
                 self._set(name, number_within(name, value, ends=True))
             else:
                 self._set(name, number_within(name, value, 0, 1, ends=name != "quantile"))
+        self._set("look_ahead", checked_look_ahead(self.look_ahead))
+        if self.grid and self.look_ahead:
+            raise SettingsError("A grid must know which cells are filled, so it cannot look ahead.")
         if not isinstance(self.kernel, Kernel):
             raise SettingsError(
                 f"kernel must be one of rd.kernels, such as rd.kernels.Gaussian(), "
@@ -121,15 +150,24 @@ class SMC(Method[State]):
                 "cannot refer to. Go on with another stopping rule, or start a new run."
             )
         quantile = None if self.epsilons else self.quantile or _DEFAULT_QUANTILE
-        return replace(self, population=population, quantile=quantile)
+        if previous and previous.grid != self.grid:
+            raise SettingsError(f"This run has grid={previous.grid}, which cannot change.")
+        look_ahead = settled_look_ahead(
+            self.look_ahead, points, previous.look_ahead if previous else None
+        )
+        return replace(self, population=population, quantile=quantile, look_ahead=look_ahead)
 
     def start(self, context: Context) -> State:
+        if self.grid is None:
+            require_drawn_bank(context)
         return generation.before_the_first(context)
 
     def stop(self, state: State, context: Context) -> Stop | None:
-        return self._rule_met(state) or super().stop(state, context)
+        return None if context.in_flight else self._rule_met(state) or super().stop(state, context)
 
     def step(self, state: State, context: Context) -> State:
+        if self._rule_met(state) or not context.remaining:
+            return generation.take_in_the_rest(self._plan(context), state, context)
         return generation.advance(self._plan(context), state, context)
 
     def conclude(self, state: State, context: Context) -> Estimate:
@@ -151,7 +189,10 @@ class SMC(Method[State]):
             findings.append(tolerance_not_reached(self._goal, epsilon))
         regions = [*state["regions"][:-1], {**state["regions"][-1], "epsilon": epsilon}]
         details = {"distance": type(plan.distance).__name__, "regions": regions}
-        draws = pooled(particles, context.proposal, context.rng)
+        if self.grid is not None:
+            findings.append(_ON_A_GRID)
+        proposal_of = partial(generation.proposal_of, plan=plan, state=state, context=context)
+        draws = pooled(particles, proposal_of, context.rng)
         return Estimate(draws, epsilon, findings, open_stage, details)
 
     def _plan(self, context: Context) -> Plan:
@@ -166,6 +207,8 @@ class SMC(Method[State]):
             self.epsilons,
             self.quantile,
             self.min_epsilon or 0.0,
+            self.grid,
+            self.look_ahead,
         )
 
     def _rule_met(self, state: State) -> Stop | None:
@@ -174,6 +217,12 @@ class SMC(Method[State]):
         rate = self.min_acceptance_rate
         if rate and current and current["points"] * rate > self.population:
             return Stop("min_acceptance_rate", f"the acceptance rate fell below {rate:g}")
+        if (
+            self.grid
+            and current
+            and current["points"] > _MOST_POINTS_PER_PARTICLE_ON_A_GRID * self.population
+        ):
+            return Stop("grid", "too few of the grid's cells meet the tolerance")
         if not history:
             return None
         last = history[-1]

@@ -6,12 +6,12 @@ from typing import TypeAlias
 import numpy as np
 
 from retrodict.arrays import Array, Floats, Mask
-from retrodict.problem.proposal import Proposal
+from retrodict.problem.proposal import Design, Proposal
 from retrodict.results.posterior import Draws
 from retrodict.stats.weights import effective_size, log_sum_exp, normalise, systematic_resample
 
 # Columns of equal length: z, summaries, distance, log_weight (of the prior over the proposal
-# that the point came from), generation, batch, and point (its row among all points).
+# that the point came from), generation, and point (its simulation's row among all points).
 Particles: TypeAlias = dict[str, Array]
 
 _POINTS_TO_JUDGE_A_PROPOSAL = 256
@@ -22,13 +22,12 @@ def no_particles(dimension: int, summaries: int) -> Particles:
         "z": np.empty((0, dimension)),
         "summaries": np.empty((0, summaries)),
         **{name: np.empty(0) for name in ("distance", "log_weight")},
-        **{name: np.empty(0, np.int64) for name in ("generation", "batch", "point")},
+        **{name: np.empty(0, np.int64) for name in ("generation", "point")},
     }
 
 
 def select(particles: Particles, rows: Mask) -> Particles:
-    indices = np.flatnonzero(rows)  # several times quicker than a mask on a matrix
-    return {name: column.take(indices, axis=0) for name, column in particles.items()}
+    return {name: column[rows] for name, column in particles.items()}
 
 
 def join(first: Particles, second: Particles) -> Particles:
@@ -45,11 +44,15 @@ def tolerance_holding(count: int, distances: Floats, epsilon: float) -> float:
 
 def as_draws(particles: Particles, log_weights: Floats | None = None) -> Draws:
     weights = normalise(particles["log_weight"] if log_weights is None else log_weights)
-    return Draws(particles["z"], weights, labels={"point": particles["point"]})
+    # On a grid, particles that share a simulation are worth one between them.
+    by_simulation = np.bincount(np.unique(particles["point"], return_inverse=True)[1], weights)
+    return Draws(
+        particles["z"], weights, effective_size(by_simulation), {"point": particles["point"]}
+    )
 
 
 def pooled(
-    particles: Particles, proposal_of: Callable[[int], Proposal | None], rng: np.random.Generator
+    particles: Particles, proposal_of: Callable[[int], Proposal | Design], rng: np.random.Generator
 ) -> Draws:
     """One weighted sample from all generations' particles within a common region.
 
@@ -63,8 +66,7 @@ def pooled(
     pilot = roughly_pooled_weights(particles)
     z = particles["z"][systematic_resample(pilot, _POINTS_TO_JUDGE_A_PROPOSAL, rng)]
     for group in _generations(particles):
-        proposal = proposal_of(int(particles["batch"][group][0]))
-        assert proposal is not None
+        proposal = proposal_of(int(particles["generation"][group][0]))
         log_weights[group] -= log_sum_exp(proposal.log_weights(z))
     return as_draws(particles, log_weights)
 

@@ -1,0 +1,105 @@
+"""From what was given as `bank=` to deposits in which every simulation stands once."""
+
+import os
+from collections.abc import Sequence
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retrodict.arrays import Array
+from retrodict.driver.banking.lots import BankError, only
+from retrodict.driver.banking.runs import deposit_of_run, identity_of_run
+from retrodict.driver.banking.tables import deposit_of_table
+from retrodict.driver.request import Request
+from retrodict.errors import SettingsError, StoreError
+from retrodict.problem.definition import Problem
+from retrodict.results.run import Run, load
+from retrodict.store.bank import Deposit, Lot
+from retrodict.store.manifest import Manifest
+
+
+def gather(request: Request) -> list[Deposit]:
+    deposits = []
+    for name, source in _sources(request.bank):
+        if isinstance(source, Run):
+            deposit = deposit_of_run(source, request.problem, request.options, name)
+        else:
+            deposit = deposit_of_table(source, request.problem, name)
+        if not deposit.describe()["points"]:
+            raise BankError(name, "it has no finished simulation that lies within this prior.")
+        deposits.append(deposit)
+    return _without_repeats(deposits, request.problem)
+
+
+def refuse_other_banks(request: Request, stored: Manifest, where: str) -> None:
+    """A resumed run uses its own copy, so the bank may be gone or left out, but not exchanged."""
+    begun_with = {bank["name"]: bank["identity"] for bank in stored.banks}
+
+    def identity(position: int, source: Any) -> str:
+        is_path = isinstance(source, str | os.PathLike)
+        if is_path and str(source) in begun_with and not Path(source).exists():
+            return str(begun_with[str(source)])
+        name, opened = _opened(source, position)
+        if isinstance(opened, Run):
+            return identity_of_run(opened)
+        return deposit_of_table(opened, request.problem, name).identity
+
+    given = set(starmap(identity, enumerate(_as_list(request.bank))))
+    if given and given != {bank["identity"] for bank in stored.banks}:
+        raise StoreError(
+            f"The run in {where} was begun with other banks ({', '.join(begun_with) or 'none'}). "
+            "Leave `bank` out to resume it, or start a new run with it among the banks."
+        )
+
+
+def _as_list(bank: Any) -> Sequence[Any]:
+    return [] if bank is None else bank if isinstance(bank, list | tuple) else [bank]
+
+
+def _sources(bank: Any) -> list[tuple[str, Any]]:
+    """Runs come first, so that a simulation which is in a table too keeps its proposal."""
+    opened = [_opened(source, position) for position, source in enumerate(_as_list(bank))]
+    return sorted(opened, key=lambda pair: not isinstance(pair[1], Run))
+
+
+def _opened(source: Any, position: int) -> tuple[str, Any]:
+    if isinstance(source, str | os.PathLike):
+        return str(source), load(source)
+    if isinstance(source, Run | pd.DataFrame):
+        path = source.path if isinstance(source, Run) else None
+        return path.name if path else f"number {position + 1}", source
+    raise SettingsError(
+        f"bank takes runs, their folders or DataFrames, or a list of those, not {source!r:.80}."
+    )
+
+
+def _without_repeats(deposits: list[Deposit], problem: Problem) -> list[Deposit]:
+    """Runs repeat each other where one is a copy or a bank of the other, or they share a seed."""
+    is_real = any(p.role == "free" and p.kind == "real" for p in problem.joint_prior.parameters)
+    seen = np.empty(0, np.uint64)
+    result = []
+    for deposit in deposits:
+        keys = np.concatenate([_keys(lot, by_value=is_real) for lot in deposit.lots])
+        ends = np.cumsum([len(lot["z"]) for lot in deposit.lots])
+        masks = np.split(~np.isin(keys, seen), ends[:-1])
+        lots = [
+            only(lot, fresh, round(lot["discarded"] * fresh.mean()))
+            for lot, fresh in zip(deposit.lots, masks, strict=True)
+            if fresh.any()
+        ]
+        seen = np.concatenate([seen, keys])
+        result.append(Deposit(deposit.name, deposit.identity, lots))
+    return result
+
+
+def _keys(lot: Lot, *, by_value: bool) -> Array:
+    """Discrete parameters recur by chance, so without a real one the coordinates must agree."""
+    numeric = [v for v in lot["parameters"].values() if v.dtype.kind in "biuf"]
+    with np.errstate(over="ignore"):
+        rows = np.column_stack([*(numeric if by_value else [lot["z"]]), lot["summaries"]]).astype(
+            np.float32
+        )
+    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))

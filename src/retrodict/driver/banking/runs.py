@@ -1,0 +1,144 @@
+"""An earlier run of the same simulator as a bank."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from retrodict.driver.banking.lots import BankError, coordinates_of, restated
+from retrodict.engine.core import Engine
+from retrodict.engine.options import Options
+from retrodict.engine.probe import edited_surroundings, hidden_change
+from retrodict.engine.signals import Signals
+from retrodict.errors import suggestion
+from retrodict.problem.batching import take_rows
+from retrodict.problem.conversion import free_entries
+from retrodict.problem.definition import Problem
+from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.problem.source import digest_value
+from retrodict.results.run import Run
+from retrodict.store.bank import Deposit, Lot, read_lots
+from retrodict.store.seeds import Seeds
+
+
+def identity_of_run(run: Run) -> str:
+    """The same after the run is moved, continued, or made again with the same call."""
+    problem = run.manifest.problem
+    return digest_value(
+        [run.seed, run.manifest.purpose, run.method["type"], problem["prior"], problem["observed"]]
+    )
+
+
+def deposit_of_run(run: Run, problem: Problem, options: Options, name: str) -> Deposit:
+    theirs, ours = run.manifest.problem, describe_problem(problem)
+    _refuse_another_model(run, problem, ours, options, name)
+    columns = {summary: i for i, summary in enumerate(run.target.names)}
+    for summary in problem.target.names:
+        if summary not in columns:
+            raise BankError(name, f"it has no summary {summary!r}.{suggestion(summary, columns)}")
+    order = [columns[summary] for summary in problem.target.names]
+
+    same_coordinates = list(free_entries(theirs["prior"]).items()) == list(
+        free_entries(ours["prior"]).items()
+    )
+    # Where another constraint cut a proposal, the holes that it left are not known here.
+    is_uncut = theirs["constraint"] in (None, ours["constraint"])
+    if (
+        theirs["constraint"]
+        and theirs["constraint_surroundings"] != ours["constraint_surroundings"]
+    ):
+        is_uncut = False
+    lots = []
+    for lot, is_own in _lots(run):
+        lot["summaries"] = lot["summaries"][:, order]
+        if not same_coordinates:
+            lot["z"] = coordinates_of(lot["parameters"], problem.joint_prior, name)
+        if not is_uncut or not (is_own or same_coordinates):
+            lot["proposal"] = None
+        lots.append(restated(lot, problem.joint_prior, name))
+    return Deposit(name, identity_of_run(run), lots)
+
+
+def _lots(run: Run) -> Iterator[tuple[Lot, bool]]:
+    """Each batch, and whether the run made it itself. Those from before an edit are left out."""
+    manifest, journal = run.manifest, run.journal
+    if not manifest.allowed_changes:
+        yield from ((lot, False) for lot in read_lots(run.folder, manifest))
+    for index in range(manifest.unchanged_from, len(journal.records)):
+        batch = journal.finished_part(index)
+        if len(batch.z):
+            proposal = batch.points.proposal
+            lot = Lot(
+                z=batch.z,
+                parameters=take_rows(journal.parameters(index), slice(len(batch.z))),
+                summaries=batch.summaries,
+                proposal=proposal.as_arrays() if proposal else None,
+                prior=manifest.problem["prior"],
+                discarded=batch.points.discarded,
+            )
+            yield lot, True
+
+
+def _refuse_another_model(
+    run: Run, problem: Problem, ours: dict[str, Any], options: Options, name: str
+) -> None:
+    theirs = run.manifest.problem
+    changed = differences(theirs, ours)
+    reasons = [
+        changed[part]
+        for part in ("simulator", "summary", "replicates", "reduce")
+        if part in changed
+    ]
+    if theirs["reduces_outputs"] != ours["reduces_outputs"]:
+        reasons.append("one combines its replicates' outputs and the other their summaries")
+    for parameter in theirs["prior"] | ours["prior"]:
+        before, now = (side["prior"].get(parameter) for side in (theirs, ours))
+        if before is None or now is None:
+            reasons.append(f"only one of the two priors has {parameter!r}")
+        elif "Fixed" in (before["type"], now["type"]) and before != now:
+            reasons.append(f"{parameter!r} is not fixed at the same value")
+    if (
+        run.n_failed
+        and run.manifest.options["timeout"] != options.timeout
+        and "timeout" in set(run.failures.status)
+    ):
+        reasons.append(
+            f"some of its simulations met timeout={run.manifest.options['timeout']}, "
+            "which is not this run's"
+        )
+    if not reasons and edited_surroundings(theirs, ours):
+        reasons += filter(
+            None,
+            [
+                _hidden_change(
+                    run, problem, ours, options, "prior" in changed or "parameters" in changed
+                )
+            ],
+        )
+    if reasons:
+        raise BankError(name, f"{'; '.join(reasons)}. Its simulations are of another model.")
+
+
+def _hidden_change(
+    run: Run, problem: Problem, ours: dict[str, Any], options: Options, has_other_prior: bool
+) -> str | None:
+    """Something that the simulator uses differs. Repeating a simulation tells if that matters."""
+    manifest, quiet = run.manifest, replace(options, on_failure="reject", keep_outputs=False)
+    can_repeat = (
+        manifest.is_repeatable_here
+        and not has_other_prior
+        and run.target.names == problem.target.names
+    )
+    engine = Engine(
+        problem,
+        run.journal,
+        Seeds(run.seed, manifest.purpose),
+        run.budget,
+        quiet,
+        Signals(),
+        lambda: None,
+    )
+    with closing(engine):
+        return hidden_change(
+            engine, manifest.unchanged_from, manifest.problem, ours, can_repeat=can_repeat
+        )

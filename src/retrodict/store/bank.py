@@ -1,0 +1,66 @@
+"""The copy that a run keeps of simulations from elsewhere, so that it stands without them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from retrodict.arrays import Array, Floats
+from retrodict.problem.conversion import convert_proposal
+from retrodict.problem.proposal import Points, Proposal
+from retrodict.store import codecs
+from retrodict.store.folder import Folder
+from retrodict.store.journal import Batch
+from retrodict.store.manifest import Manifest
+
+BANK_STAGE = 0
+
+
+class Lot(TypedDict):
+    """One batch of a bank, in the coordinates and columns of the run that holds it."""
+
+    z: Floats
+    parameters: dict[str, Array]
+    summaries: Floats
+    # As arrays, in the coordinates of the prior that it was made under; None where unknown.
+    proposal: dict[str, Any] | None
+    prior: dict[str, Any]
+    discarded: int
+
+
+@dataclass(frozen=True)
+class Deposit:
+    """What one earlier run or table contributes."""
+
+    name: str
+    identity: str
+    lots: list[Lot]
+
+    def describe(self) -> dict[str, Any]:
+        points = sum(len(lot["z"]) for lot in self.lots)
+        return {"name": self.name, "identity": self.identity, "points": points}
+
+    def save(self, folder: Folder, position: int) -> None:
+        folder.replace(_file(position), codecs.to_npz(self.lots))
+
+
+def read_lots(folder: Folder, manifest: Manifest) -> Iterator[Lot]:
+    for position in range(len(manifest.banks)):
+        yield from codecs.from_npz(folder.read(_file(position)))
+
+
+def read_bank(folder: Folder, manifest: Manifest) -> list[Batch]:
+    """The banked batches. Their indices are negative, since the journal does not hold them."""
+    lots = list(read_lots(folder, manifest))
+    return [_as_batch(i - len(lots), lot, manifest.problem["prior"]) for i, lot in enumerate(lots)]
+
+
+def _as_batch(index: int, lot: Lot, prior: Mapping[str, Any]) -> Batch:
+    proposal = None
+    if lot["proposal"] is not None:
+        proposal = convert_proposal(Proposal.from_arrays(lot["proposal"]), lot["prior"], prior)
+    points = Points(lot["z"], proposal, lot["discarded"])
+    return Batch(index, BANK_STAGE, points, lot["summaries"], lot["parameters"])
+
+
+def _file(position: int) -> str:
+    return f"bank/{position}.npz"

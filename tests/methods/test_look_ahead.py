@@ -1,0 +1,75 @@
+"""Keeping the next batch in flight stays unbiased, exact in budget and repeatable."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+import retrodict as rd
+from known_answers import (
+    add_noise,
+    assert_differs,
+    assert_identical,
+    assert_matches,
+    fit,
+    noisy_parameter,
+)
+
+PROBLEM = noisy_parameter(rd.batched(add_noise))
+both = pytest.mark.parametrize("method", [rd.Auto, rd.SMC])
+
+
+@both
+def test_it_is_unbiased_and_spends_exactly_the_budget(method):
+    problem = PROBLEM.replace(constraint=rd.batched(lambda p: p["theta"] > 6.5))
+    run = fit(problem, method(look_ahead=True), budget=8000)
+    assert run.method["look_ahead"] == 400
+    assert run.n_simulations == run.stages.simulations.sum() == 8000
+    half_normal = 6.5 + 0.8 * 0.7979, 0.8 * 0.6028
+    assert_matches(run.posterior, "theta", *half_normal, bias=0.05, kurtosis=3.9)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+
+
+def test_what_is_in_flight_at_a_stopping_rule_joins_the_posterior():
+    run = fit(PROBLEM, rd.SMC(500, epsilons=[2, 0.5], look_ahead=300), budget=50_000)
+    assert run.stop_reason == "epsilons"
+    assert run.n_simulations == run.journal.issued
+    assert len(run.posterior.weights) == ((run.simulations.s - 6.5).abs() <= 0.5).sum()
+    assert_matches(run.posterior, "theta", 6.5, 0.85)
+
+
+@both
+def test_workers_and_interruptions_change_nothing(method):
+    calls = []
+
+    def simulate(params, rng):
+        calls.append(None)
+        if len(calls) == 430 and not Path("interrupted").exists():
+            Path("interrupted").touch()
+            raise KeyboardInterrupt
+        time.sleep(0.02 * (params["theta"] % 1 < 0.02))
+        return add_noise(params, rng)
+
+    problem, settings = noisy_parameter(simulate), method(look_ahead=60)
+    with pytest.raises(KeyboardInterrupt):
+        fit(problem, settings, budget=900, out="run")
+    assert_identical(
+        fit(problem, settings, budget=900, out="run", workers=3), fit(problem, settings, budget=900)
+    )
+
+
+def test_workers_go_on_to_the_next_batch_while_one_simulation_drags():
+    first = fit(noisy_parameter(), rd.SMC(50, look_ahead=20), budget=200).simulations
+
+    def simulate(params, rng):
+        # The last point of the first batch waits for the first point of the second.
+        if params["theta"] == first.theta[50]:
+            Path("overtaken").touch()
+        while params["theta"] == first.theta[49] and not Path("overtaken").exists():
+            time.sleep(0.01)
+        return add_noise(params, rng)
+
+    run = fit(
+        noisy_parameter(simulate), rd.SMC(50, look_ahead=20), budget=200, workers=2, timeout=60
+    )
+    assert run.n_failed == 0
