@@ -2,6 +2,7 @@ from . import kernels as kernels
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
+from .data.reading import read_data as read_data
 from .errors import Error as Error
 from .errors import ProblemError as ProblemError
 from .errors import SettingsError as SettingsError
@@ -31,6 +32,7 @@ from .problem.distributions import Normal as Normal
 from .problem.distributions import Uniform as Uniform
 from .problem.multivariate import Dirichlet as Dirichlet
 from .problem.multivariate import MultivariateNormal as MultivariateNormal
+from .problem.observations import Observations as Observations
 from .problem.prior import Derived as Derived
 from .problem.prior import Tied as Tied
 from .reanalysis import recut as recut

@@ -151,6 +151,8 @@ class Runner:
             self._partial.outputs[simulation] = _raw(output)
         try:
             summaries = output if summary is None else call_on_one(summary, output)
+        except LayoutError:
+            raise
         except Exception as error:
             self._partial.failures[simulation], rows[i] = self._failure(error), np.nan
         else:

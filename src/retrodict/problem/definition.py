@@ -8,9 +8,11 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, listing, whole_number
+from retrodict.problem.alignment import Aligned, Cut
 from retrodict.problem.batching import call_on_one
 from retrodict.problem.distances import as_distance
 from retrodict.problem.layout import Layout, layout_of
+from retrodict.problem.observations import Observations
 from retrodict.problem.prior import Prior
 from retrodict.problem.replicates import Reducer
 from retrodict.problem.target import Target
@@ -22,7 +24,7 @@ class Problem:
     Args:
         prior: each parameter's name, and its distribution or fixed value.
         simulator: `f(params, rng)`, with a dict and a NumPy Generator; or `rd.batched(f)`.
-        observed: the data, in the form of the simulator's output.
+        observed: the data, in the form of the simulator's output; or from `rd.read_data`.
         summary: turns an output, and `observed` alike, into numbers of a fixed shape.
         observed_summaries: in place of `observed`, when only the summaries are known.
         distance: a built-in distance, or `f(simulated, observed)` on summaries.
@@ -51,6 +53,13 @@ class Problem:
             raise ProblemError("summary must be a function of the simulator's output.")
         if observed is not None and observed_summaries is not None:
             raise ProblemError("Give either observed or observed_summaries, not both.")
+        if isinstance(observed_summaries, Observations):
+            observed_summaries = Cut(observed_summaries).data(observed_summaries)
+        self._aligned = Aligned.of(observed, summary)
+        has_own_summary = (self._aligned.summary if self._aligned else summary) is not None
+        if self._aligned is not None:
+            summary = self._aligned.for_simulator(simulator)
+            observed = None if observed is None else self._aligned.cut.data(observed)
         self.prior = prior
         self.joint_prior = Prior(prior, constraint)
         if hasattr(simulator, "check_prior"):
@@ -68,7 +77,7 @@ class Problem:
 
         self._target: Target | None = None
         # An observed mean of raw outputs is matched by reducing raw outputs, then summarising.
-        self.reduces_outputs = self.replicates > 1 and summary is not None and observed is not None
+        self.reduces_outputs = self.replicates > 1 and has_own_summary and observed is not None
         if observed is not None or observed_summaries is not None:
             given = observed_summaries if observed is None else self._summarise_observed()
             self._target = Target.of(given)
@@ -91,6 +100,8 @@ class Problem:
         arguments = {name: getattr(self, name) for name in inspect.signature(Problem).parameters}
         if "observed" in changes or "observed_summaries" in changes:
             arguments.update(observed=None, observed_summaries=None)
+        if self._aligned is not None and "summary" in changes:
+            changes["summary"] = Aligned(self._aligned.cut, changes["summary"])
         return Problem(**(arguments | changes))
 
     def combine(self, summaries: Floats, outputs: Callable[[int], Any]) -> Floats:
@@ -104,13 +115,16 @@ class Problem:
             return combined
         layout = self._reducer.layout
         for point in whole.tolist():
-            raw = np.array([layout.flatten(outputs(point * r + j)) for j in range(r)])
+            own: Any = map(outputs, range(point * r, (point + 1) * r))
+            own = map(self._aligned.cut, own) if self._aligned else own
+            raw = np.array([layout.flatten(output) for output in own])
             reduced = layout.read(self._reducer(raw[None])[0])
             combined[point] = target.layout.flatten(self.summarise(reduced))
         return combined
 
     def summarise(self, output: Any) -> Any:
-        return output if self.summary is None else call_on_one(self.summary, output)
+        summary = self._aligned or self.summary
+        return output if summary is None else call_on_one(summary, output)
 
     def _summarise_observed(self) -> Any:
         try:

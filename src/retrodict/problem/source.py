@@ -70,7 +70,7 @@ def _is_users(function: Any) -> bool:
 
 def _named_by(function: Any) -> list[tuple[str, Any]]:
     if function is None or hasattr(function, "fingerprint"):
-        return []
+        return _named_by(function.summary) if hasattr(function, "summary") else []
     if isinstance(function, Batched | functools.partial):
         return _named_by(function.function if isinstance(function, Batched) else function.func)
     function = getattr(function, "py_func", function)

@@ -1,0 +1,1 @@
+"""Observed data from the files that people keep them in."""

@@ -1,0 +1,148 @@
+"""A table's cells as numbers, dates and labels, or a message that names the cell at fault."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from retrodict.data.dates import ORDERS, looks_like_date, parse_date, without_zone
+from retrodict.data.files import Cell
+from retrodict.data.numbers import has_two_readings, looks_like_number, marks_shown, parse_number
+from retrodict.data.table import Table, as_text, is_missing
+from retrodict.errors import ProblemError
+
+# Days since 1900, from 1927 to 2119.
+_SERIAL_DATES = range(10_000, 80_000)
+
+
+def holds_no_numbers(table: Table, column: int) -> bool:
+    """Whether a column is of words or dates. "<5" and "3 mg" are numbers that need mending."""
+    cells = (cell for _, cell in table.cells(column))
+    return all(looks_like_date(cell) or not re.search(r"\d", as_text(cell)) for cell in cells)
+
+
+def decimal_mark(table: Table, columns: Collection[int]) -> str:
+    """The mark that the numbers in these columns show, with the rest of the table as a witness."""
+
+    def marked(positions: Collection[int]) -> list[str]:
+        cells = (cell for column in positions for _, cell in table.cells(column))
+        return [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]
+
+    texts = marked(columns)
+    has_comma = any("," in text and looks_like_number(text) for text in texts)
+    if table.sheet.presumes_point and not has_comma:
+        return "."
+    shown = marks_shown(texts) or marks_shown(marked(range(len(table.header))))
+    if len(shown) == 1:
+        return shown.pop()
+    for column in columns:
+        for row, cell in table.cells(column):
+            if isinstance(cell, str) and has_two_readings(cell):
+                raise ProblemError(
+                    f"{table.place(row, column)}: {cell!r} could be {parse_number(cell, '.'):g} "
+                    f"or {parse_number(cell, ','):g}. Set `decimal` to '.' or ','."
+                )
+    return "."
+
+
+def read_numbers(
+    table: Table, column: int, decimal: str, missing_codes: Collection[Any] = ()
+) -> list[float]:
+    """NaN stands for a missing observation."""
+    numbers = []
+    for row, cell in table.cells(column):
+        number = parse_number(cell, decimal) if isinstance(cell, str) else cell
+        if is_missing(cell) or cell in missing_codes or number in missing_codes:
+            numbers.append(math.nan)
+        elif isinstance(number, float) and math.isfinite(number):
+            numbers.append(number)
+        elif looks_like_number(cell):
+            raise ProblemError(
+                f"{table.place(row, column)}: {cell!r} is not a number if the decimal mark is "
+                f"{decimal!r}. Write all numbers one way, or set `decimal`."
+            )
+        else:
+            raise ProblemError(
+                f"{table.place(row, column)}: {as_text(cell)!r:.60} is not a finite number. Mend "
+                "it, list it under `missing_codes`, or name the `columns` to compare without it."
+            )
+    return numbers
+
+
+def read_labels(
+    table: Table, column: int, decimal: str, date_format: str | None
+) -> list[float] | list[datetime] | list[str]:
+    """An index column: numbers, dates or words, whichever most of its cells are."""
+    cells = [cell for _, cell in table.cells(column)]
+    if date_format is not None:
+        return _dates_by_format(table, column, date_format)
+    is_numbers = 2 * sum(map(looks_like_number, cells)) >= len(cells)
+    is_dates = not is_numbers and 2 * sum(map(looks_like_date, cells)) >= len(cells)
+    for row, cell in table.cells(column):
+        if cell == "" or ((is_numbers or is_dates) and is_missing(cell)):
+            raise ProblemError(
+                f"{table.place(row, column)} is missing, so the row cannot be matched with a "
+                "simulated one. Fill it in, or remove the row."
+            )
+        if (is_numbers and not looks_like_number(cell)) or (is_dates and not looks_like_date(cell)):
+            raise ProblemError(
+                f"{table.place(row, column)}: {as_text(cell)!r:.60} is not a "
+                f"{'number' if is_numbers else 'date'}, as the rest of the index is. Mend it, or "
+                "remove the row."
+            )
+    if is_numbers:
+        return _times(table, column, decimal)
+    if is_dates:
+        return _dates(table, column)
+    return [unicodedata.normalize("NFC", as_text(cell)) for cell in cells]
+
+
+def _times(table: Table, column: int, decimal: str) -> list[float]:
+    times = read_numbers(table, column, decimal)
+    is_named_date = re.search(r"(?<![a-z])dat(e|um)", table.header[column].lower())
+    if is_named_date and all(int(t) in _SERIAL_DATES for t in times):
+        raise ProblemError(
+            f"{table.place(table.rows[0], column)}: {times[0]:g} looks like a spreadsheet's serial "
+            "number for a date. Format the column as dates or, if these are plain numbers, give "
+            "it a name without 'date'."
+        )
+    return times
+
+
+def _dates(table: Table, column: int) -> list[datetime]:
+    def read(cell: Cell, order: str) -> Any:
+        return cell if isinstance(cell, datetime) else parse_date(str(cell), order)
+
+    readings = [[read(cell, order) for _, cell in table.cells(column)] for order in ORDERS]
+    whole = [reading for reading in readings if None not in reading]
+    if not whole:
+        row = table.rows[min(readings, key=lambda reading: reading.count(None)).index(None)]
+        raise ProblemError(
+            f"{table.place(row, column)}: {row.at(column)!r} has its day and month in another "
+            "order than other rows. Write all dates one way, best as 2024-01-31."
+        )
+    for row, *dates in zip(table.rows, *whole, strict=True):
+        if len(set(dates)) > 1:
+            either = " or ".join(f"{date.day} {date:%B %Y}" for date in dict.fromkeys(dates))
+            raise ProblemError(
+                f"{table.place(row, column)}: {row.at(column)!r} could be {either}. Set "
+                "`date_format`, such as '%d/%m/%Y' or '%m/%d/%Y'."
+            )
+    return whole[0]
+
+
+def _dates_by_format(table: Table, column: int, date_format: str) -> list[datetime]:
+    dates = []
+    for row, cell in table.cells(column):
+        try:
+            is_date = isinstance(cell, datetime)
+            moment: Any = cell if is_date else datetime.strptime(as_text(cell), date_format)
+        except (ValueError, re.error):
+            raise ProblemError(
+                f"{table.place(row, column)}: {as_text(cell)!r:.60} does not fit the date_format "
+                f"{date_format!r}."
+            ) from None
+        dates.append(without_zone(moment))
+    return dates

@@ -1,0 +1,62 @@
+"""Dates as they are written in different countries."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+# How to read a date of three numbers that does not begin with a year of four digits.
+ORDERS = ("dmy", "mdy", "ymd")
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"{_PART}([ ./-]+){_PART}[ ,./-]+{_PART}"
+    r"(?:[ ,t]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?)?"
+)
+
+
+def parse_date(text: str, order: str) -> datetime | None:
+    """None unless the text is a date. `order` counts only where the spelling does not show it."""
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            return without_zone(datetime.fromisoformat(text))
+    if not (match := _DATE.fullmatch(text.lower())):
+        return None
+    first, mark, second, third, hour, minute, seconds, half = match.groups()
+    if first.isalpha():
+        order = "mdy"
+    elif len(first) == 4:
+        order = "ymd"
+    elif second.isalpha() or (mark.strip() == "." and len(third) == 4):
+        order = "dmy"
+    parts = dict(zip(order, (first, second, third), strict=True))
+    try:
+        year = int(parts["y"])
+        if len(parts["y"]) == 2:  # as POSIX has it
+            year += 1900 if year >= 69 else 2000
+        elif len(parts["y"]) != 4:
+            return None
+        hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half == "pm")
+        moment = datetime(year, _month(parts["m"]), int(parts["d"]), hours, int(minute or 0))
+    except ValueError:
+        return None
+    return moment + timedelta(seconds=float(seconds or 0))
+
+
+def _month(text: str) -> int:
+    named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(text))
+    return next(named, 0) or int(text)
+
+
+def looks_like_date(cell: object) -> bool:
+    if isinstance(cell, str):
+        return any(parse_date(cell, order) for order in ORDERS)
+    return isinstance(cell, datetime)
+
+
+def without_zone(moment: datetime) -> datetime:
+    """A time with a zone becomes UTC. One without is never shifted."""
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

@@ -1,0 +1,49 @@
+"""Numbers as they are written in different countries."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?P<group>[{other} '’])\d{{3}}(?:(?P=group)\d{{3}})*)"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+DECIMAL_MARKS = tuple(_SPELLINGS)
+
+
+def parse_number(text: str, decimal: str) -> float | None:
+    """None unless the text is a finite number, with any other marks between its thousands."""
+    if not text.isascii():
+        # Wide digits and narrow spaces become plain ones, but 10² must not become 102.
+        if any(sign.isnumeric() and not sign.isdecimal() for sign in text):
+            return None
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if not (match := _SPELLINGS[decimal].fullmatch(text)):
+        return None
+    number = float(text.replace(match["group"] or " ", "").replace(decimal, "."))
+    return number if math.isfinite(number) else None
+
+
+def looks_like_number(cell: object) -> bool:
+    if isinstance(cell, str):
+        return any(parse_number(cell, mark) is not None for mark in DECIMAL_MARKS)
+    return isinstance(cell, float) and math.isfinite(cell)
+
+
+def marks_shown(texts: Iterable[str]) -> set[str]:
+    """The decimal marks of the texts that can be read only one way, such as 0,5 or 1,234.5."""
+    shown = set()
+    for text in texts:
+        possible = [mark for mark in DECIMAL_MARKS if parse_number(text, mark) is not None]
+        if len(possible) == 1:
+            shown.add(possible[0])
+    return shown
+
+
+def has_two_readings(text: str) -> bool:
+    readings = {parse_number(text, mark) for mark in DECIMAL_MARKS}
+    return len(readings - {None}) > 1
