@@ -1,4 +1,5 @@
 from . import kernels as kernels
+from . import physicell as physicell
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate

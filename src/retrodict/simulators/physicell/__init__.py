@@ -1,0 +1,1 @@
+"""Stock PhysiCell (Ghaffarizadeh et al. 2018): its settings, its rules and its output."""

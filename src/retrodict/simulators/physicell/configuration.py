@@ -1,0 +1,142 @@
+"""The settings and the files that they name, rewritten for one simulation's folder."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from retrodict.errors import ProblemError, listing
+from retrodict.simulators.files import link_into, new_file
+from retrodict.simulators.physicell import rules, settings
+from retrodict.simulators.physicell.fields import Field
+from retrodict.simulators.physicell.places import Place, RulePlace, XmlPlace
+from retrodict.simulators.physicell.settings import ensured, is_true, text_of
+
+# PhysiCell copies files by an unquoted shell command, so it gets plain relative names only.
+SETTINGS, OUTPUT, _INPUTS = "config/PhysiCell_settings.xml", "output", "inputs"
+_SEED, _OLD_SEED = "options/random_seed", "user_parameters/random_seed"
+_THREADS, _FOLDER = "parallel/omp_num_threads", "save/folder"
+
+
+class Slot(NamedTuple):
+    """A place, found: its element's position in the document, or its cells in the rules."""
+
+    field: Field
+    addresses: list[tuple[Any, ...]]
+
+
+class Configuration:
+    def __init__(
+        self, file: Path, roots: Sequence[Path], fixed: Mapping[Place, Any], *, full_saves: bool
+    ) -> None:
+        self.root = settings.read_settings(file)
+        self.files = {"settings": file}
+        self._links: dict[str, Path] = {}
+        self._rulesets: dict[str, list[rules.Rule]] = {}
+        self._reserved = [ensured(self.root, path) for path in (_SEED, _THREADS, _FOLDER)]
+        self._reserved += self.root.findall(_OLD_SEED)
+        ensured(self.root, _FOLDER).text = OUTPUT
+        for kind, is_on in (("full_data", full_saves), ("SVG", False), ("legacy_data", False)):
+            ensured(self.root, f"save/{kind}/enable").text = str(is_on).lower()
+        # Fixed values in the settings come first, since they may name other files.
+        self._fix({k: value for k, value in fixed.items() if isinstance(k, XmlPlace)})
+        self._take_in_files(file, roots)
+        self._fix({k: value for k, value in fixed.items() if isinstance(k, RulePlace)})
+
+    @property
+    def cell_types(self) -> list[str]:
+        definitions = self.root.iterfind("cell_definitions/cell_definition")
+        return [definition.get("name", "") for definition in definitions]
+
+    def slot(self, place: Place) -> Slot:
+        if isinstance(place, RulePlace):
+            return Slot(Field.in_rules(place), [*rules.cells_at(self._rulesets, place)])
+        trail = settings.trail_to(self.root, place)
+        address = (list(self.root.iter()).index(trail[-1]), place.attribute)
+        return Slot(Field.in_settings(place, trail), [address])
+
+    def require_free(self, place: Place, *, is_varied: bool) -> None:
+        if isinstance(place, RulePlace):
+            return
+        trail = settings.trail_to(self.root, place)
+        if trail[-1] in self._reserved:
+            raise ProblemError(
+                f"{place} cannot be set: each simulation is given its own seed, folder and threads."
+            )
+        if is_varied and any(trail[-1] in parts for parts in settings.file_names(self.root)):
+            raise ProblemError(f"{place} decides which file is read, so it can only be fixed.")
+
+    def write(
+        self,
+        folder: Path,
+        texts: Iterable[tuple[Slot, str]],
+        seed: int,
+        threads: int,
+        others: Mapping[str, Path],
+    ) -> None:
+        root, rulesets = copy.deepcopy(self.root), copy.deepcopy(self._rulesets)
+        _assign(root, rulesets, texts)
+        for path, number in ((_SEED, seed), (_OLD_SEED, seed), (_THREADS, threads)):
+            for element in root.iterfind(path):
+                element.text = str(number)
+        (folder / OUTPUT).mkdir()
+        new_file(folder, SETTINGS).write_bytes(ElementTree.tostring(root, "utf-8"))
+        for name, ruleset in rulesets.items():
+            new_file(folder, name).write_text(rules.as_text(ruleset), "utf-8")
+        link_into(folder, {**others, **self._links})
+
+    def _fix(self, values: Mapping[Place, Any]) -> None:
+        for place, value in values.items():
+            self.require_free(place, is_varied=False)
+            slot = self.slot(place)
+            _assign(self.root, self._rulesets, [(slot, slot.field.text(value, "A fixed value"))])
+
+    def _take_in_files(self, file: Path, roots: Sequence[Path]) -> None:
+        for section, name, folder in settings.file_names(self.root):
+            if section.tag != "intracellular" and not is_true(section.get("enabled", "")):
+                continue
+            given = Path(text_of(folder), text_of(name))
+            if (found := _first_file(given, roots, file.parent)) is None:
+                raise ProblemError(
+                    f"<{section.tag}> in {file} names {given}, which is in none of "
+                    f"{listing(map(str, roots))}. Give the project's folder as root=."
+                )
+            self._take_in(found, name, folder, is_ruleset=section.tag == "ruleset")
+        for parameter in self.root.iterfind("user_parameters/*[@type='string']"):
+            if found := _first_file(Path(text_of(parameter)), roots):
+                self._take_in(found, parameter, None, is_ruleset=False)
+
+    def _take_in(self, file: Path, name: Element, folder: Element | None, is_ruleset: bool) -> None:
+        plain = f"{len(self.files)}-{re.sub(r'[^A-Za-z0-9_.-]', '_', file.name)}"
+        self.files[plain], inside = file, f"{_INPUTS}/{plain}"
+        name.text = inside if folder is None else plain
+        if folder is not None:
+            folder.text = _INPUTS
+        if is_ruleset:
+            self._rulesets[inside] = rules.read_rules(file)
+        else:
+            self._links[inside] = file
+
+
+def _assign(
+    root: Element, rulesets: Mapping[str, list[rules.Rule]], texts: Iterable[tuple[Slot, str]]
+) -> None:
+    elements = list(root.iter())
+    for slot, text in texts:
+        if isinstance(slot.field.place, RulePlace):
+            for name, row, column in slot.addresses:
+                rulesets[name][row][column] = text
+            continue
+        ((position, attribute),) = slot.addresses
+        if attribute is None:
+            elements[position].text = text
+        else:
+            elements[position].set(attribute, text)
+
+
+def _first_file(given: Path, roots: Sequence[Path], beside: Path | None = None) -> Path | None:
+    candidates = [root / given for root in roots] + ([beside / given.name] if beside else [])
+    return next((path for path in candidates if len(path.name) < 256 and path.is_file()), None)

@@ -1,0 +1,153 @@
+"""PhysiCell's settings file: finding places in it, and the files that it names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from retrodict.errors import ProblemError, suggestion
+from retrodict.simulators.physicell.places import Step, XmlPlace
+
+ROOT_TAG = "PhysiCell_settings"
+RULESET = "cell_rules/rulesets/ruleset"
+_SWITCHED_FILES = (
+    RULESET,
+    "initial_conditions/cell_positions",
+    "microenvironment_setup/options/*[filename]",
+)
+_INTRACELLULAR_FILES = ("bnd_filename", "cfg_filename", "sbml_filename")
+# A cell type that names no parent inherits from the first, except for these.
+_RESET_WITHOUT_PARENT = (
+    "secretion",
+    "advanced_chemotaxis",
+    "cell_interactions",
+    "cell_transformations",
+)
+
+
+def parse_xml(file: Path) -> Element:
+    try:
+        return ElementTree.parse(file).getroot()
+    except (OSError, ElementTree.ParseError) as error:
+        raise ProblemError(f"Cannot read {file} as XML: {error}.") from None
+
+
+def read_settings(file: Path) -> Element:
+    root = parse_xml(file)
+    if root.tag != ROOT_TAG:
+        raise ProblemError(f"{file} holds <{root.tag}>, not <{ROOT_TAG}>.")
+    return root
+
+
+def text_of(element: Element | None) -> str:
+    return "" if element is None else (element.text or "").strip()
+
+
+def is_true(text: str) -> bool:
+    """As PhysiCell's XML library has it."""
+    return text.strip().lower().startswith(("1", "t", "y"))
+
+
+def ensured(root: Element, path: str) -> Element:
+    for tag in path.split("/"):
+        child = root.find(tag)
+        root = ElementTree.SubElement(root, tag) if child is None else child
+    return root
+
+
+def trail_to(root: Element, place: XmlPlace) -> list[Element]:
+    """The elements from the root down to a place that exists, is unique and holds one value."""
+    trail = [root]
+    for step in place.steps:
+        matches = [child for child in trail[-1] if _matches(child, step)]
+        if not matches:
+            raise ProblemError(f"The settings have no {place}. {_why_missing(trail, step)}")
+        if len(matches) > 1:
+            raise ProblemError(
+                f"{place} is ambiguous, since {len(matches)} elements are {step}. Choose one by an "
+                f"attribute, as in {step.tag}:name:value."
+            )
+        trail.append(matches[0])
+    leaf = trail[-1]
+    if place.attribute is not None:
+        if place.attribute not in leaf.attrib:
+            hint = suggestion(place.attribute, leaf.attrib)
+            raise ProblemError(f"The settings have no {place}.{hint}")
+    elif len(leaf):
+        inner = ", ".join(dict.fromkeys(child.tag for child in leaf))
+        raise ProblemError(f"{place} is a section, not a value. It holds {inner}.")
+    elif _is_overruled(trail):
+        raise ProblemError(
+            f"{place} would have no effect: that phase has a duration too, which PhysiCell "
+            "prefers. Vary the duration, or remove it from the settings."
+        )
+    return trail
+
+
+def is_switched_off(trail: list[Element]) -> bool:
+    def switches(element: Element) -> list[str | None]:
+        inner = element.findtext("options/enabled") if element.tag == "motility" else None
+        return [element.get("enabled"), element.findtext("enabled"), inner]
+
+    found = [text for element in trail for text in switches(element) if text is not None]
+    return trail[-1].tag != "enabled" and not all(map(is_true, found))
+
+
+def heirs(root: Element, place: XmlPlace) -> list[str]:
+    """The cell types that leave this place out, and so take its value from the type it is in."""
+    if len(place.steps) < 3 or place.steps[1].tag != "cell_definition":
+        return []
+    types = root.findall("cell_definitions/cell_definition")
+    first = next((t.get("name") for t in types if t.get("ID") == "0"), None)
+    family = [t.get("name", "") for t in types if _matches(t, place.steps[1])]
+    is_reset = any(step.tag in _RESET_WITHOUT_PARENT for step in place.steps)
+    for definition in types:
+        found = [definition]
+        for step in place.steps[2:]:
+            found = [child for element in found for child in element if _matches(child, step)]
+        if not found and definition.get("parent_type", None if is_reset else first) in family:
+            family.append(definition.get("name", ""))
+    return family[1:]
+
+
+def file_names(root: Element) -> Iterator[tuple[Element, Element, Element | None]]:
+    """Each section that has PhysiCell read a file, with its file's name and folder."""
+    for pattern in _SWITCHED_FILES:
+        for section in root.iterfind(pattern):
+            if (name := section.find("filename")) is not None:
+                yield section, name, section.find("folder")
+    for section in root.iter("intracellular"):
+        yield from ((section, n, None) for n in section if n.tag in _INTRACELLULAR_FILES)
+
+
+def _matches(element: Element, step: Step) -> bool:
+    return element.tag == step.tag and (not step.key or _selector(element, step) == step.value)
+
+
+def _selector(element: Element, step: Step) -> str:
+    return text_of(element.find(step.key)) if step.by_child else element.get(step.key, "")
+
+
+def _is_overruled(trail: list[Element]) -> bool:
+    if len(trail) < 3 or trail[-2].tag != "phase_transition_rates":
+        return False
+    durations = trail[-3].iterfind("phase_durations/duration")
+    return any(duration.get("index") == trail[-1].get("start_index") for duration in durations)
+
+
+def _why_missing(trail: list[Element], step: Step) -> str:
+    parent = trail[-1]
+    if rivals := [_selector(child, step) for child in parent if child.tag == step.tag]:
+        hint = suggestion(step.value, filter(None, rivals))
+        return f"No {step.tag} has the {step.key} {step.value!r}.{hint}"
+    tags = [child.tag for child in parent]
+    for absent, present, word in (
+        ("phase_transition_rates", "phase_durations", "duration"),
+        ("phase_durations", "phase_transition_rates", "transition_rate"),
+    ):
+        if step.tag == absent and present in tags:
+            return f"It has {present} instead, which are the reciprocals: vary its {word!r}."
+    reason = f"<{parent.tag}> has no <{step.tag}>.{suggestion(step.tag, tags)}"
+    if any(element.tag == "cell_definition" and element.get("ID") != "0" for element in trail):
+        reason += " If this cell type inherits the value, add the element to it."
+    return reason
