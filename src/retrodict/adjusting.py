@@ -8,7 +8,7 @@ from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
 from retrodict.methods.base import Estimate
 from retrodict.reanalysis import with_estimate
 from retrodict.results.findings import Finding
-from retrodict.results.run import Run
+from retrodict.results.run import Run, as_run
 
 _NOT_ADJUSTED = Finding(
     "misfit",
@@ -27,9 +27,7 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
         run: a run of `rd.Rejection` or `rd.SMC`.
         unequal_variance: also correct a spread that changes with the summaries.
     """
-    if not isinstance(run, Run):
-        raise SettingsError(f"adjust takes a run, from rd.calibrate or rd.load, not {run!r:.80}.")
-    accepted = run.posterior.draws
+    accepted = as_run(run, "adjust").posterior.draws
     if "point" not in accepted.labels:
         raise SettingsError(
             "Only accepted simulations can be adjusted, as rd.Rejection and rd.SMC give them, and "
@@ -60,5 +58,5 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
         return with_estimate(
             run, Estimate(accepted, run.epsilon, [_NOT_ADJUSTED], None, run.details)
         )
-    details = run.details | {"finish": "adjust"}
+    details = run.details | {"finish": "adjust", "unequal_variance": unequal_variance}
     return with_estimate(run, Estimate(moved, run.epsilon, details=details))

@@ -49,10 +49,13 @@ def recut(
         given.check(run.target)
     if summaries is not None:
         chosen = given or default_distance(numeric_tolerance=epsilon is not None)
-        given = _OnSome(chosen, _columns_named(summaries, run.target))
+        given = _OnSome(chosen, columns_named(summaries, run.target))
     with one_blas_thread():
         estimate = method.cut(run.batches, given, run.target)
+        if isinstance(given, _OnSome):
+            estimate.details["compared"] = given.chosen
         again = with_estimate(run, estimate, _stored_values(run, estimate))
+    again.recut_distance = given
     assert estimate.open_stage is not None
     cost = {"stage": 1, "simulations": run.n_simulations, "failures": run.n_failed}
     row = cost | estimate.open_stage | {"seconds": run.result.seconds}
@@ -98,7 +101,7 @@ class _OnSome(Distance):
         return self.distance.measure(np.where(self.chosen, summaries, target.values), target, units)
 
 
-def _columns_named(names: Iterable[str], target: Target) -> Mask:
+def columns_named(names: Iterable[str], target: Target) -> Mask:
     chosen = np.zeros(len(target.values), bool)
     for name in [names] if isinstance(names, str) else names:
         if name not in target.places:

@@ -124,15 +124,15 @@ class Posterior:
         return cls(Draws(z, weights, ess, labels), values, parameters)
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self._readable_summary().to_string()}"
+        return f"{self._headline()}\n{self.readable_summary().to_string()}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self._headline())}</p>{self._readable_summary().to_html()}"
+        return f"<p>{html.escape(self._headline())}</p>{self.readable_summary().to_html()}"
 
     def _headline(self) -> str:
         return f"Posterior: {len(self.weights):,} particles, effective sample size {self.ess:,.0f}"
 
-    def _readable_summary(self) -> pd.DataFrame:
+    def readable_summary(self) -> pd.DataFrame:
         summary = self.summary()
         rows = [[_to_precision(x, row["sd"]) for x in row] for _, row in summary.iterrows()]
         return pd.DataFrame(rows, summary.index, summary.columns)

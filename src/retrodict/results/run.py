@@ -24,6 +24,7 @@ from retrodict.problem.fingerprint import (
 )
 from retrodict.problem.prior import Parameter, Prior
 from retrodict.problem.target import Target
+from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.posterior import Posterior
 from retrodict.results.record import DETAILS, POSTERIOR, Result
@@ -53,6 +54,8 @@ class Run:
         self._posterior = posterior
         self.details = details
         self.problem = problem
+        # What `recut` compared in place of the problem's distance, if anything.
+        self.recut_distance: Distance | None = None
 
     @classmethod
     def read(cls, folder: Folder, problem: Problem | None = None) -> "Run":
@@ -133,10 +136,22 @@ class Run:
         return outputs
 
     def to_arviz(self, draws: int | None = None, seed: int = 0) -> Any:
-        """An xarray DataTree of equally weighted draws: by default, as many as the ESS."""
+        """An xarray DataTree of the posterior, the prior and the data, for ArviZ.
+
+        ArviZ knows no weights, so particles are resampled: by default in such a way that its
+        effective sample size is about the posterior's own. Markov chains stay as they are.
+        """
         from retrodict.results.inference_data import to_data_tree
 
         return to_data_tree(self, draws, seed)
+
+    def to_csv(self, path: FilePath) -> Path:
+        """Write the particles and their `weight`. No text in it is a spreadsheet formula."""
+        return write_csv(weighted_table(self.posterior), path)
+
+    def to_parquet(self, path: FilePath) -> Path:
+        """Write the particles and their `weight`."""
+        return write_parquet(weighted_table(self.posterior), path)
 
     def batches(self) -> Iterator[Batch]:
         """The points behind the posterior, with their proposals and summaries, as arrays."""
@@ -262,6 +277,14 @@ class Run:
         posterior = self.posterior._repr_html_() if self.has_posterior else ""
         facts = "<br>".join(map(html.escape, self._facts()))
         return f"{posterior}<p>{facts}</p>{self.verdict._repr_html_()}"
+
+
+def as_run(value: Any, caller: str) -> Run:
+    if not isinstance(value, Run):
+        raise SettingsError(
+            f"{caller} takes a run, from rd.calibrate or rd.load, not {value!r:.80}."
+        )
+    return value
 
 
 def load(path: str | os.PathLike[str], problem: Problem | None = None) -> Run:

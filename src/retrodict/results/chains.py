@@ -1,0 +1,22 @@
+"""The independent chains in a posterior's draws."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from retrodict.arrays import Ints
+from retrodict.results.posterior import Posterior
+
+if TYPE_CHECKING:
+    from retrodict.results.run import Run
+
+
+def chain_rows(posterior: Posterior) -> list[Ints]:
+    """The rows of each chain. Without chains, all rows are one."""
+    labels = posterior.draws.labels.get("chain", np.zeros(len(posterior.weights), int))
+    return [np.flatnonzero(labels == chain) for chain in np.unique(labels)]
+
+
+def is_markov(run: "Run") -> bool:
+    """Whether each chain's rows are its steps in order, and not a population."""
+    return "chain" in run.posterior.draws.labels and run.method["type"] != "TemperedSMC"

@@ -1,0 +1,61 @@
+"""Tables as CSV and Parquet files, for programs other than Python."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from retrodict.errors import SettingsError, StoreError
+from retrodict.results.posterior import Posterior
+
+FilePath = str | os.PathLike[str]
+
+# A spreadsheet may also begin a cell after a semicolon, a tab or a line break.
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@])")
+
+
+def weighted_table(posterior: Posterior) -> pd.DataFrame:
+    """The particles and their `weight`. A parameter of that name becomes `parameter:weight`."""
+    header = "weight"
+    while header in posterior.particles:
+        header = f"parameter:{header}"
+    return posterior.particles.rename(columns={"weight": header}).assign(weight=posterior.weights)
+
+
+def write_csv(table: pd.DataFrame, path: FilePath) -> Path:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    table = table.rename(columns=_as_text)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(_as_text)
+    with writing(path) as file:
+        table.to_csv(file, index=False)
+    return file
+
+
+def write_parquet(table: pd.DataFrame, path: FilePath) -> Path:
+    with writing(path) as file:
+        table.to_parquet(file, index=False)
+    return file
+
+
+@contextmanager
+def writing(path: FilePath) -> Iterator[Path]:
+    """The path of a file to write, with its folder made and any failure explained."""
+    if not isinstance(path, str | os.PathLike):
+        raise SettingsError(f"path must be the path of a file to write, not {path!r:.80}.")
+    file = Path(path).expanduser()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        yield file
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {file}: {error.strerror or error}. Choose another path."
+        ) from error
+
+
+def _as_text(value: Any) -> Any:
+    return _FORMULA_START.sub("'", value) if isinstance(value, str) else value
