@@ -38,7 +38,7 @@ def test_a_run_reads_well_in_a_terminal_and_a_notebook():
     assert "c = &lt;b&gt;" in run._repr_html_()
     assert "only 20 independent draws" in " ".join(findings(run)["low_ess"].split())
     assert not run.verdict.ok
-    assert fit(problem, rd.Rejection(keep=200), budget=4000).verdict.ok
+    assert fit(noisy_parameter(), rd.Rejection(keep=200), budget=4000).verdict.ok
 
 
 def test_a_narrow_posterior_prints_distinct_ends():

@@ -37,19 +37,27 @@ def findings(run: Run) -> Iterator[Finding]:
     yield Finding("failures", message + "See run.failures.", "warning" if is_serious else "note")
 
 
-def _region(run: Run) -> str | None:
+def first_points(run: Run) -> tuple[dict[str, Array], Mask]:
+    """The parameter values of a run's first points, and which of them failed."""
     tables, masks, count = [], [], 0
     for batch in run.batches():
         tables.append(run.parameters_of(batch))
         masks.append(~batch.ok)
         if (count := count + len(batch.z)) > _MOST_POINTS:
             break
-    failed = np.concatenate(masks)
+    if not tables:
+        return {}, np.empty(0, bool)
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return columns, np.concatenate(masks)
+
+
+def _region(run: Run) -> str | None:
+    columns, failed = first_points(run)
     if failed.all() or not failed.any():
         return None
     best, text = _CONVINCING, None
     for parameter in run.parameters:
-        values = np.concatenate([table[parameter.name] for table in tables])
+        values = columns[parameter.name]
         for condition, inside in _cuts(values, is_categorical=parameter.kind == "choice"):
             if (contrast := _contrast(failed, inside)) > best:
                 best = contrast
