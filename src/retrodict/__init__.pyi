@@ -1,5 +1,6 @@
 from . import kernels as kernels
 from . import physicell as physicell
+from . import plot as plot
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
@@ -37,6 +38,7 @@ from .problem.observations import Observations as Observations
 from .problem.prior import Derived as Derived
 from .problem.prior import Tied as Tied
 from .reanalysis import recut as recut
+from .reporting.page import report as report
 from .results.findings import Finding as Finding
 from .results.findings import Verdict as Verdict
 from .results.posterior import Posterior as Posterior

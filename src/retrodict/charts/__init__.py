@@ -1,0 +1,1 @@
+"""Drawing with matplotlib: arrays in, panels out. Checks and reports both draw with it."""
