@@ -4,6 +4,8 @@ from . import plot as plot
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
+from .checks.influence import Sensitivity as Sensitivity
+from .checks.influence import sensitivity as sensitivity
 from .data.reading import read_data as read_data
 from .errors import Error as Error
 from .errors import ProblemError as ProblemError

@@ -1,0 +1,1 @@
+"""Checks that simulate or refit, model choice and sensitivity analysis."""
