@@ -62,7 +62,14 @@ def _drive(
     seeds = Seeds(manifest.seed, manifest.purpose)
     progress = Progress(journal, lambda: context, request.budget)
     engine = Engine(
-        problem, journal, seeds, request.budget, request.options, signals, progress.tick
+        problem,
+        journal,
+        seeds,
+        request.budget,
+        request.options,
+        signals,
+        progress.tick,
+        folder.path,
     )
     engine.expects_crash = earlier.unclosed_calls > 1
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class Engine:
         options: Options,
         signals: Signals,
         on_progress: Callable[[], None],
+        run_folder: Path | None = None,
     ) -> None:
         self.journal, self.budget = journal, budget
         # The batches from the first index to the second have been sent but not received.
@@ -58,7 +60,7 @@ class Engine:
         self._signals, self._on_progress = signals, on_progress
         prior = problem.joint_prior
         self._task = Task(
-            in_workspace(problem.simulator, journal.path, seeds.base, options.workers),
+            in_workspace(problem.simulator, run_folder, seeds.base, options.workers),
             problem.summary,
             problem.target.layout,
             tuple(prior.entries),

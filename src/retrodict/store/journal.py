@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,10 +75,6 @@ class Journal:
     def cleared(cls, folder: Folder) -> "Journal":
         folder.truncate(INDEX, 0)
         return cls(folder, repair=True)
-
-    @property
-    def path(self) -> Path | None:
-        return self._folder.path
 
     @property
     def issued(self) -> int:
