@@ -14,6 +14,8 @@ from retrodict.store.outcomes import Outcomes
 
 # A chunk is handed back after this long, so that a kill loses no more of the finished work.
 SLICE_SECONDS = 0.25
+# Below this, handing out and recording a chunk costs more than sharing the work saves.
+_LEAST_SHARE_SECONDS = 0.002
 _MOST_ROWS = 4096
 _MOST_CELLS = 2**18
 
@@ -96,6 +98,7 @@ class Backlog:
         size = self._task.block_size
         if size is None:
             share = len(self) if workers == 1 else math.ceil(len(self) / (2 * workers))
+            share = max(share, int(_LEAST_SHARE_SECONDS / max(self.pace.seconds_each, 1e-9)))
             size = min(share, self._task.chunk_capacity, self.pace.chunk_size)
         ids = self._pending.popleft()
         self.put_back(ids[size:])
