@@ -47,4 +47,5 @@ from .results.posterior import Posterior as Posterior
 from .results.run import Run as Run
 from .results.run import load as load
 from .simulators.command import Command as Command
+from .simulators.compiling import compiled as compiled
 from .version import __version__ as __version__

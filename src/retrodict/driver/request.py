@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from retrodict.engine.options import Options
+from retrodict.engine.runner import prepare
 from retrodict.errors import ProblemError, SettingsError, whole_number
 from retrodict.methods.base import Method
 from retrodict.problem.definition import Problem
@@ -58,4 +59,5 @@ class Request:
         self.problem.target  # noqa: B018  It raises where there are no data.
         self.settled_method()
         prior = self.problem.joint_prior
-        prior.values(Proposal().draw(prior, 1, np.random.default_rng(0)).z)
+        values = prior.values(Proposal().draw(prior, 1, np.random.default_rng(0)).z)
+        prepare(self.problem.simulator, values)

@@ -5,9 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from retrodict.engine.compiled_rows import runs_compiled
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.runner import Runner
+from retrodict.engine.threads import Threads
 from retrodict.engine.work import SLICE_SECONDS, Backlog, Deliver, Executor, Reply, Task
+from retrodict.problem.jax_functions import JaxFunction
+from retrodict.simulators.compiling import Compiled
 
 # Starting workers costs up to a second or so, and sending them a chunk about a millisecond.
 _WORTH_STARTING_SECONDS = 3.0
@@ -48,7 +52,7 @@ class WhereItPays:
 
     def __init__(self, task: Task, simulations_left: Callable[[], int], *, isolate: bool) -> None:
         self._task, self._simulations_left, self._isolate = task, simulations_left, isolate
-        self._here = InProcess(task)
+        self._here = _in_this_process(task)
         self._pool: Executor | None = None
         self._may_travel = True
 
@@ -96,6 +100,10 @@ class WhereItPays:
             self._may_travel = False
 
 
+def _in_this_process(task: Task) -> InProcess | Threads:
+    return Threads(task, 1) if isinstance(task.simulator, Compiled) else InProcess(task)
+
+
 def _has_spare_cpu() -> bool:
     return allocated_cpus() > 1
 
@@ -113,12 +121,17 @@ def make_executor(
     isolate: bool = False,
 ) -> Executor:
     """`isolate` makes "auto" use workers from the start, where a crash is expected."""
+    if runs_compiled(task) and timeout is None and not isolate:
+        return Threads(task, allocated_cpus() if workers == "auto" else int(workers))
+    is_jax = isinstance(getattr(task.simulator, "function", None), JaxFunction)
+    if workers == "auto" and is_jax and not isolate:
+        workers = 1  # JAX spreads its work itself, and each process would claim the device anew
     if workers == "auto" and timeout is None:
         # One run of a program may take hours, so none is spent on finding out.
         isolate = isolate or (task.workspace is not None and _workers_that_fit(task) > 1)
         return WhereItPays(task, simulations_left, isolate=isolate)
     if workers == 1 and timeout is None:
-        return InProcess(task)
+        return _in_this_process(task)
     from retrodict.engine.pool import Pool
 
     return Pool(task, _workers_that_fit(task) if workers == "auto" else int(workers), timeout)

@@ -5,11 +5,12 @@ import math
 import time
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from retrodict.arrays import Floats, Mask
+from retrodict.engine.compiled_rows import compiled_loop, summarise_in_place
 from retrodict.engine.hidden_noise import HiddenNoise
 from retrodict.engine.programs import put_away
 from retrodict.engine.streams import Stream
@@ -26,8 +27,12 @@ from retrodict.problem.batching import (
     take_rows,
 )
 from retrodict.problem.layout import LayoutError, RowWriter, layout_of
+from retrodict.simulators.preparing import Preparing
 from retrodict.simulators.program import ProgramCrashed, ProgramFailed
 from retrodict.store.outcomes import Failure, Outcomes, RawOutput
+
+if TYPE_CHECKING:
+    from retrodict.simulators.compiled_loop import Loop
 
 _NO_NUMBERS = Failure("non-finite", "the output was None or all NaN")
 _LONGEST_MESSAGE = 4000
@@ -66,6 +71,8 @@ class Runner:
         self._partial = Outcomes(0, self._board.rows[:0])
         self._began = 0.0
         self._mismatches_left: float = _MISMATCHES_FORGIVEN if task.workspace else 0
+        self._loop = compiled_loop(task, self._board.marks)
+        self._is_prepared = False
 
     def run(self, chunk: Chunk) -> Reply:
         """Simulate until the chunk or its slice of time ends."""
@@ -73,11 +80,17 @@ class Runner:
         fixed = {name: repeated(one, len(chunk.ids)) for name, one in task.fixed.items()}
         values = {name: (fixed if name in fixed else chunk.values)[name] for name in task.names}
         self._partial = Outcomes(chunk.ids.start, self._board.rows[:0])
+        try:
+            self._get_ready(values)
+        except Error as refusal:
+            return Reply(self._partial, refusal)
         self._began = self._board.marks[Board.STARTED] = time.monotonic()
         self._board.marks[Board.POSITION] = 0
         error = None
         try:
-            if task.block_size is None:
+            if self._loop is not None:
+                self._in_compiled_loop(self._loop, chunk.ids.start)
+            elif task.block_size is None:
                 self._one_by_one(chunk.ids.start, values)
             else:
                 self._all_at_once(chunk.ids, values)
@@ -97,10 +110,11 @@ class Runner:
         """The outcomes of the latest chunk, also when it was interrupted."""
         outcomes = self._partial
         if self._task.block_size is None:
-            outcomes.summaries = self._board.rows[: int(self._board.marks[Board.POSITION])].copy()
+            finished = max(int(self._board.marks[Board.POSITION]), 0)
+            outcomes.summaries = self._board.rows[:finished].copy()
         outcomes = outcomes.part(outcomes.first_id, outcomes.first_id + len(outcomes))
         outcomes.seconds = time.monotonic() - self._began
-        outcomes.ignored = set(self._writer.ignored)
+        outcomes.ignored = self._writer.ignored - getattr(self._task.simulator, "index_keys", set())
         finite = np.isfinite(outcomes.summaries)
         if not finite.all():
             names = self._task.layout.names()
@@ -114,6 +128,41 @@ class Runner:
 
     def close(self) -> None:
         self._noise.restore()
+
+    def _get_ready(self, values: Values) -> None:
+        """Compile and load, with the clock of the timeout stopped."""
+        self._board.marks[Board.POSITION], self._board.marks[Board.STARTED] = -1, math.inf
+        if not self._is_prepared:
+            prepare(self._task.simulator, values)
+            self._is_prepared = True
+        if self._loop is not None:
+            self._board.rows[: len(values[self._task.names[0]])] = np.nan
+            self._loop.load(values)
+
+    def _in_compiled_loop(self, loop: "Loop", first_id: int) -> None:
+        task, marks, failures = self._task, self._board.marks, self._partial.failures
+
+        def note(simulation: int, error: Exception) -> bool:
+            failures[simulation] = self._failure(error)
+            return not task.stop_at_failure
+
+        start = 0
+        for outputs in loop.run(first_id, task.base_seed, self._began + SLICE_SECONDS, note):
+            marks[Board.POSITION] = start
+            rows = self._board.rows[start : start + len(outputs)]
+            live = np.flatnonzero(~_void_rows(outputs, len(outputs)))
+            ids = first_id + start + live
+            if task.keep_outputs:
+                for simulation, output in zip(ids.tolist(), outputs[live], strict=True):
+                    self._partial.outputs[simulation] = _raw(loop.simulator.label(output))
+            if len(live) and task.summary is None:
+                task.layout.write(loop.simulator.label(outputs), rows, self._writer.ignored)
+            elif len(live):
+                rows[live] = summarise_in_place(
+                    task, outputs[live], ids, self._writer.ignored, note
+                )
+            start += len(outputs)
+        marks[Board.POSITION] = start
 
     def _one_by_one(self, first_id: int, values: Values) -> None:
         # This loop is the overhead of every cheap simulation, so it works on local names.
@@ -209,6 +258,12 @@ class Runner:
             self._stacks[path] = "".join(traceback.format_tb(users_frames, limit=-20))
         message = f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE]
         return Failure("error", message.encode(errors="replace").decode(), self._stacks[path])
+
+
+def prepare(simulator: Any, values: Values) -> None:
+    """Let a simulator compile itself, or refuse the parameters."""
+    if isinstance(simulator, Preparing):
+        simulator.prepare(next(as_dicts(take_rows(values, slice(1)))))
 
 
 def whole_call_failed(ids: range, failure: Failure, task: Task) -> Outcomes:

@@ -174,7 +174,8 @@ class Aligned:
         return cls(earlier.cut, earlier.summary) if isinstance(earlier, cls) else None
 
     def for_simulator(self, simulator: Any) -> Callable[[Any], Any]:
-        if isinstance(simulator, Batched) and isinstance(self.summary, Batched | None):
+        gives_blocks = isinstance(simulator, Batched) or getattr(simulator, "gives_blocks", False)
+        if gives_blocks and isinstance(self.summary, Batched | None):
             return Batched(replace(self, many=True, keeps_others=self.summary is None))
         return replace(self, keeps_others=self.summary is None)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from retrodict.arrays import Array
 from retrodict.errors import ProblemError, whole_number
+from retrodict.problem.jax_functions import JaxFunction, is_jitted
 
 DEFAULT_BLOCK_SIZE = 1024
 
@@ -28,15 +29,23 @@ class Batched:
         return self.function(*args, **kwargs)
 
 
-def batched(function: Callable[..., Any], block_size: int = DEFAULT_BLOCK_SIZE) -> Batched:
+def batched(
+    function: Callable[..., Any], block_size: int = DEFAULT_BLOCK_SIZE, *, jax: bool | None = None
+) -> Batched:
     """Mark a simulator, summary, constraint or derived value as working on many points at once.
 
     Each of its inputs has a leading axis of length n, and so does its result. A simulator gets at
     most `block_size` points a call, and marks a failed point by NaN in its row.
+
+    With `jax`, which is the default for a function under `jax.jit`, a simulator gets a JAX key in
+    place of the Generator.
     """
     if not callable(function):
         raise ProblemError(f"rd.batched needs a function, not {function!r}.")
-    return Batched(function, whole_number("block_size", block_size))
+    block_size = whole_number("block_size", block_size)
+    if is_jitted(function) if jax is None else jax:
+        function = JaxFunction(function, block_size)
+    return Batched(function, block_size)
 
 
 def as_dicts(values: Values) -> Iterator[dict[str, Any]]:

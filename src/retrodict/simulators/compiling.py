@@ -1,0 +1,124 @@
+"""`compiled`: a simulator that Numba compiles, together with the loop that calls it."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import ProblemError, listing, suggestion
+from retrodict.problem.layout import LayoutError
+from retrodict.simulators.preparing import Preparing
+from retrodict.simulators.records import as_record
+
+
+class Compiled(Preparing):
+    """A Numba function of a record and a Generator. Calling this runs one simulation."""
+
+    # The engine's loop hands a batched summary many outputs at once.
+    gives_blocks = True
+
+    def __init__(self, function: Any, names: tuple[str, ...] | None = None) -> None:
+        self.function, self.names = function, names
+
+    @property
+    def py_func(self) -> Any:
+        """The function as it was written, by which a run knows it again."""
+        return self.function.py_func
+
+    def __call__(self, params: Mapping[str, Any], rng: np.random.Generator) -> Any:
+        record = as_record(params)
+        machine_code, _ = _specialised(self.function, record.dtype)
+        output = np.asarray(machine_code(record, rng), float)
+        return self.label(output) if output.ndim or self.names else float(output)
+
+    def prepare(self, params: Mapping[str, Any]) -> None:
+        _specialised(self.function, as_record(params).dtype)
+
+    def label(self, numbers: Floats) -> Any:
+        """An output in the user's form, or rows of outputs in that of a batched simulator."""
+        if self.names is None:
+            return numbers
+        if numbers.shape[-1:] != (len(self.names),):
+            if numbers.size and np.isnan(numbers).all():
+                return None
+            raise LayoutError(
+                f"the simulator must return {len(self.names)} numbers, one for each of the names "
+                f"{listing(self.names)}"
+            )
+        return dict(zip(self.names, numbers.T, strict=True))
+
+    def returns_number(self, record_type: np.dtype[np.void]) -> bool:
+        return _specialised(self.function, record_type)[1]
+
+
+def compiled(function: Callable[..., Any], names: Iterable[str] | None = None) -> Compiled:
+    """Run a simulator written for Numba on all allocated cores, with no Python between calls.
+
+    Args:
+        function: `f(params, rng)`, plain or under `numba.njit`. `params` is a record that reads
+            like a dict, and `rng` a Generator. It returns a number, a tuple of numbers or a 1-D
+            array, and fails by raising or by returning NaN.
+        names: a name for each number that it returns, to match data that are a dict.
+    """
+    import numba
+
+    python = getattr(function, "py_func", function)
+    if not inspect.isfunction(python):
+        raise ProblemError(f"rd.compiled needs a function f(params, rng), not {function!r}.")
+    chosen = getattr(function, "targetoptions", {})
+    if chosen.get("parallel"):
+        raise ProblemError(
+            f"{python.__name__} has parallel=True, but rd.compiled gives each core a simulation "
+            "of its own. Leave that option out, or pass the function without rd.compiled."
+        )
+    if names is not None:
+        names = (names,) if isinstance(names, str) else tuple(names)
+        if not names or len(set(names)) < len(names):
+            raise ProblemError(f"names must name each of the outputs once, not be {names!r}.")
+    # An index out of bounds would otherwise read or overwrite other memory without a word.
+    options = {"boundscheck": True} | {k: v for k, v in chosen.items() if v is not None}
+    options |= {"nopython": True, "nogil": True, "locals": getattr(function, "locals", {})}
+    return Compiled(numba.jit(**options)(python), names)
+
+
+@functools.lru_cache(maxsize=64)
+def _specialised(function: Any, record_type: np.dtype[np.void]) -> tuple[Callable[..., Any], bool]:
+    """The machine code for one type of record, and whether it returns a single number."""
+    import numba
+    from numba import types
+
+    arguments = (numba.from_dtype(record_type), types.npy_rng)
+    try:
+        entry_point = function.compile(arguments)
+    except numba.errors.NumbaError as error:
+        raise ProblemError(_explained(error, function.__name__, record_type.names or ())) from error
+
+    def is_number(kind: Any) -> bool:
+        return isinstance(kind, types.Float | types.Integer | types.Boolean)
+
+    result = function.overloads[arguments].signature.return_type
+    if not (
+        is_number(result)
+        or (isinstance(result, types.Array) and result.ndim == 1 and is_number(result.dtype))
+        or (isinstance(result, types.BaseTuple) and len(result) and all(map(is_number, result)))
+    ):
+        raise ProblemError(
+            f"{function.__name__} returns {result}, but a compiled simulator must always return "
+            "a number, a tuple of numbers or a 1-D array. To name the numbers, use "
+            "rd.compiled(f, names=[...]); to fail, raise or return NaN."
+        )
+    return entry_point, is_number(result)
+
+
+def _explained(error: Exception, name: str, parameters: tuple[str, ...]) -> str:
+    if missing := re.search(r"Field '(.+?)' was not found in record", str(error)):
+        hint = suggestion(missing[1], parameters)
+        return f"{name} reads the parameter {missing[1]!r}, which the prior lacks.{hint}"
+    return (
+        f"Numba cannot compile {name}. Helpers need @numba.njit too, and all randomness comes "
+        f"from the `rng` argument. Without rd.compiled, it runs as plain Python.\n{error}"
+    )
