@@ -48,4 +48,5 @@ from .results.run import Run as Run
 from .results.run import load as load
 from .simulators.command import Command as Command
 from .simulators.compiling import compiled as compiled
+from .simulators.reactions import Reactions as Reactions
 from .version import __version__ as __version__
