@@ -1,6 +1,7 @@
 from . import kernels as kernels
 from . import physicell as physicell
 from . import plot as plot
+from . import sbml as sbml
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
