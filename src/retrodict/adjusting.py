@@ -1,5 +1,7 @@
 """`adjust`: regression adjustment of a finished rejection or SMC run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from retrodict.engine.cpus import one_blas_thread
@@ -9,6 +11,7 @@ from retrodict.methods.base import Estimate
 from retrodict.reanalysis import with_estimate
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run, as_run
+from retrodict.stats.weights import effective_size
 
 _NOT_ADJUSTED = Finding(
     "misfit",
@@ -24,7 +27,7 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
     Zhang and Balding 2002). Nothing is simulated, and the folder is left as it is.
 
     Args:
-        run: a run of `rd.Rejection` or `rd.SMC`.
+        run: a run of `rd.Rejection`, `rd.SMC`, `rd.TemperedSMC` or `rd.MCMC`.
         unequal_variance: also correct a spread that changes with the summaries.
     """
     accepted = as_run(run, "adjust").posterior.draws
@@ -58,5 +61,7 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
         return with_estimate(
             run, Estimate(accepted, run.epsilon, [_NOT_ADJUSTED], None, run.details)
         )
+    if accepted.ess is not None:  # copies of a particle are still copies once they are moved
+        moved = replace(moved, ess=min(accepted.ess, effective_size(moved.weights)))
     details = run.details | {"finish": "adjust", "unequal_variance": unequal_variance}
     return with_estimate(run, Estimate(moved, run.epsilon, details=details))

@@ -39,6 +39,11 @@ class Context:
         self._engine, self._on_stage = engine, on_stage
 
     @property
+    def budget(self) -> int:
+        """The points at hand, in flight and still allowed."""
+        return self.used + self.in_flight + self.remaining
+
+    @property
     def remaining(self) -> int:
         """What the budget still allows, beyond the points in flight."""
         sent = self._engine.journal.issued_before(self.next_to_send)

@@ -18,6 +18,15 @@ class Settings:
         settings = {field.name: _described(getattr(self, field.name)) for field in fields(self)}
         return {"type": type(self).__name__, **settings}
 
+    def refuse_changes(self, previous: "Settings", *names: str) -> None:
+        """For the settings that a run cannot go on under other values of."""
+        for name in names:
+            if (now := getattr(self, name)) != (before := getattr(previous, name)):
+                raise SettingsError(
+                    f"This run began with {name}={before!r}, and cannot go on with {now!r}. "
+                    "Keep that setting, or choose another `out`."
+                )
+
     def _set(self, name: str, value: Any) -> None:
         """Replace a setting by its checked form, in `__post_init__`."""
         object.__setattr__(self, name, value)
