@@ -43,4 +43,20 @@ ENTRANTS = [
         five_particles=rd.SMC(population=5),
         three_then_six=(rd.SMC(100, max_generations=3), rd.SMC(100, max_generations=6)),
     ),
+    Entrant(
+        "TemperedSMC",
+        lambda noise: rd.TemperedSMC(0.3 * noise),
+        budget=80_000,
+        unreachable=rd.TemperedSMC(1e-12),
+        five_particles=rd.TemperedSMC(1, population=5),
+        three_then_six=tuple(rd.TemperedSMC([0.008, 3], 100, max_stages=n) for n in (3, 6)),
+    ),
+    Entrant("MCMC", lambda noise: rd.MCMC(), budget=80_000, unreachable=rd.MCMC(1e-12)),
+    Entrant(
+        "SyntheticLikelihood",
+        lambda noise: rd.SyntheticLikelihood(),
+        budget=80_000,
+        small_budget=5000,
+        refuses={"test_a_deterministic_simulator_ends_at_its_solution": "needs noise"},
+    ),
 ]

@@ -14,8 +14,11 @@ from .errors import SettingsError as SettingsError
 from .errors import SimulationError as SimulationError
 from .errors import StoreError as StoreError
 from .methods.auto.method import Auto as Auto
+from .methods.mcmc import MCMC as MCMC
 from .methods.rejection import Rejection as Rejection
 from .methods.smc.method import SMC as SMC
+from .methods.synthetic.method import SyntheticLikelihood as SyntheticLikelihood
+from .methods.tempered_smc import TemperedSMC as TemperedSMC
 from .problem.batching import batched as batched
 from .problem.bootstrap import bootstrap_sd as bootstrap_sd
 from .problem.definition import Problem as Problem

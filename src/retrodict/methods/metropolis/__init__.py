@@ -1,0 +1,1 @@
+"""What the samplers share: Metropolis moves, tempering, and chains."""

@@ -1,0 +1,48 @@
+"""Whether independent chains agree."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import listing
+from retrodict.problem.prior import Prior
+from retrodict.results.findings import Finding
+from retrodict.stats.chains import effective_draws, r_hat
+
+_LARGEST_R_HAT = 1.05
+
+
+class Convergence(NamedTuple):
+    r_hat: dict[str, float]
+    ess: dict[str, float]
+
+    @property
+    def disputed(self) -> list[str]:
+        return [name for name, value in self.r_hat.items() if value > _LARGEST_R_HAT]
+
+
+def convergence(z: Floats, chains: int, prior: Prior) -> Convergence:
+    """By parameter, for draws that come chain after chain."""
+    table, result = prior.table(prior.values(z)), Convergence({}, {})
+    for parameter in prior.parameters:
+        if parameter.role == "free":
+            values = table[parameter.name]
+            if values.dtype.kind not in "if":
+                values = np.unique(values, return_inverse=True)[1]
+            result.r_hat[parameter.name] = r_hat(values.reshape(chains, -1))
+            result.ess[parameter.name] = effective_draws(values.reshape(chains, -1))
+    return result
+
+
+def chains_disagree(r_hats: dict[str, float], names: list[str], cure: str) -> Finding:
+    shown = (
+        f"{name} (R-hat {r_hats[name]:.3f})" if math.isfinite(r_hats[name]) else f"{name} (stuck)"
+        for name in names
+    )
+    return Finding(
+        "chains_disagree",
+        f"The chains disagree about {listing(shown)}, so they have not all explored the "
+        f"posterior, and another seed would give another answer. {cure}",
+    )

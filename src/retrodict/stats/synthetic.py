@@ -1,0 +1,170 @@
+"""Estimates of the density of observed summaries from simulations at one point.
+
+Samples are arrays of (points, simulations, summaries).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from retrodict.arrays import Floats
+from retrodict.stats.chains import normal_scores
+from retrodict.stats.weights import log_sum_exp
+
+_LOG_2PI = math.log(2 * math.pi)
+_ROUNDING = 1e-12
+# A normal with this sd has density one at its mean, as a count that is certain has probability one.
+_SD_OF_CERTAINTY = (2 * math.pi) ** -0.5
+_ROWS_TO_PROVE_A_RELATION = 20
+
+
+class Fit(NamedTuple):
+    log_likelihood: Floats
+    # The observed summaries' deviations from the mean, in sds, and the summaries' correlations.
+    residuals: Floats
+    correlation: Floats
+
+
+@dataclass(frozen=True)
+class Estimator:
+    name: str = "gaussian"
+    # Correlations are multiplied by one minus this (Warton 2008).
+    shrinkage: float = 0.0
+
+    def least_simulations(self, summaries: int) -> int:
+        if self.shrinkage:
+            return 3
+        return summaries + (4 if self.name == "unbiased" else 1)
+
+    def __call__(self, samples: Floats, observed: Floats, inflation: Floats | None = None) -> Fit:
+        """A failure is a row of NaN. The survivors' estimate is multiplied by their share.
+
+        `inflation` γ, for each point and summary, multiplies the variances by 1 + γ² and leaves
+        the covariances (Frazier and Drovandi 2021).
+        """
+        n, m, k = samples.shape
+        ok = np.asarray(np.isfinite(samples).all(axis=2))
+        counts = ok.sum(axis=1)
+        fit = Fit(np.full(n, -np.inf), np.zeros((n, k)), np.tile(np.eye(k), (n, 1, 1)))
+        for count in np.unique(counts[counts >= self.least_simulations(k)]).tolist():
+            rows = np.flatnonzero(counts == count)
+            survivors = samples[rows] if count == m else samples[rows][ok[rows]]
+            extra = np.zeros((len(rows), k)) if inflation is None else inflation[rows] ** 2
+            with np.errstate(all="ignore"):
+                part = self._fit(survivors.reshape(-1, count, k), observed, extra)
+            usable = np.isfinite(part.log_likelihood)
+            for whole, values in zip(fit, part, strict=True):
+                whole[rows[usable]] = values[usable]
+            fit.log_likelihood[rows] += math.log(count / m)
+        return fit
+
+    def _fit(self, samples: Floats, observed: Floats, extra_variance: Floats) -> Fit:
+        _, m, k = samples.shape
+        mean = samples.mean(axis=1)
+        centred = samples - mean[:, None]
+        covariance = centred.swapaxes(1, 2) @ centred / (m - 1)
+        sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        sd = np.where(sd > _ROUNDING * np.abs(mean), sd, 0.0)
+        is_discrete = (sd == 0) & (np.abs(mean - observed) <= 1e-9 * np.abs(observed))
+        whole = observed % 1 == 0
+        is_discrete[:, whole] |= (samples[:, :, whole] % 1 == 0).all(axis=1)
+        least_sd = _SD_OF_CERTAINTY * is_discrete
+        sd = np.maximum(sd, least_sd)
+        residuals, correlation = (observed - mean) / sd, self._correlation(covariance, sd)
+
+        if self.name == "semiparametric":
+            density = self._copula(samples, observed, sd, least_sd)
+            return Fit(density, residuals, correlation)
+        inflated = correlation + extra_variance[:, None] * np.eye(k)
+        log_determinant, square = _determinant_and_square(inflated, residuals)
+        log_determinant += 2 * np.log(sd).sum(axis=1)
+        if self.name == "unbiased":  # Ghurye and Olkin (1969), in terms of the Mahalanobis distance
+            constant = math.lgamma((m - 1) / 2) - math.lgamma((m - k - 1) / 2)
+            constant += k / 2 * math.log(m / (math.pi * (m - 1) ** 2))
+            decay = (m - k - 3) / 2 * np.log1p(-m * square / (m - 1) ** 2)
+            return Fit(constant - log_determinant / 2 + decay, residuals, correlation)
+        return Fit(-(k * _LOG_2PI + log_determinant + square) / 2, residuals, correlation)
+
+    def _copula(self, samples: Floats, observed: Floats, sd: Floats, least_sd: Floats) -> Floats:
+        """Kernel marginals joined by a Gaussian copula (An, Nott and Drovandi 2020)."""
+        m = samples.shape[1]
+        lower, upper = np.quantile(samples, [0.25, 0.75], axis=1)
+        spread = np.where(upper > lower, np.minimum(sd, (upper - lower) / 1.34), sd)
+        bandwidth = np.maximum(0.9 * m**-0.2 * spread, least_sd)
+        gaps = (observed - samples) / bandwidth[:, None]
+        marginals = log_sum_exp(-(gaps**2) / 2, axis=1) - np.log(m * bandwidth) - _LOG_2PI / 2
+        # From the nearer tail, which keeps its digits however far out the data lie.
+        side = np.sign(np.median(gaps, axis=1, keepdims=True) + 1e-300)
+        tail = log_sum_exp(log_ndtr(-side * gaps), axis=1) - math.log(m)
+        quantiles = -side[:, 0] * ndtri_exp(tail)
+        scores = normal_scores(samples, axis=1)
+        scores -= scores.mean(axis=1, keepdims=True)
+        products = scores.swapaxes(1, 2) @ scores
+        lengths = np.sqrt(np.diagonal(products, axis1=1, axis2=2))
+        log_determinant, square = _determinant_and_square(
+            self._correlation(products, lengths), quantiles
+        )
+        copula = ((quantiles**2).sum(axis=1) - square - log_determinant) / 2
+        return np.asarray(marginals.sum(axis=1) + copula)
+
+    def _correlation(self, covariance: Floats, sd: Floats) -> Floats:
+        correlation = (1 - self.shrinkage) * covariance / (sd[:, None] * sd[:, :, None])
+        correlation[~np.isfinite(sd).all(axis=1)] = 0.0
+        diagonal = np.eye(sd.shape[1], dtype=bool)
+        return np.where(diagonal, 1.0, np.nan_to_num(correlation, posinf=0.0, neginf=0.0))
+
+
+def _determinant_and_square(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """log |A| and v' A⁻¹ v, by Cholesky. Where A is singular the first is NaN."""
+    factors = np.linalg.cholesky(matrices + _ROUNDING * np.eye(vectors.shape[1]))
+    pivots = np.diagonal(factors, axis1=1, axis2=2) ** 2
+    whitened = np.linalg.solve(factors, vectors[:, :, None])[:, :, 0]
+    is_regular = pivots.min(axis=1) > 100 * vectors.shape[1] * _ROUNDING
+    return np.where(is_regular, np.log(pivots).sum(axis=1), np.nan), (whitened**2).sum(axis=1)
+
+
+def independent_columns(summaries: Floats, observed: Floats) -> list[int]:
+    """All but the summaries that earlier ones fix exactly, in the simulations and the data alike.
+
+    A duplicate is one, and so is the last of some counts with a known total.
+    """
+    gaps = summaries - observed
+    gaps[np.abs(gaps) <= _ROUNDING * np.abs(observed)] = 0.0
+    # Scaling rows and columns keeps every linear relation, and tames wild simulations.
+    for axis in (0, 1, 0):
+        gaps /= np.maximum(np.abs(gaps).max(axis=axis, keepdims=True), 1e-300)
+    basis, kept = np.empty((len(gaps), 0)), []
+    for index, column in enumerate(gaps.T):
+        rest = column - basis @ (basis.T @ column)
+        rest -= basis @ (basis.T @ rest)
+        length = np.linalg.norm(rest)
+        is_new = length > 1e-11 * np.linalg.norm(column)
+        if is_new:
+            basis = np.column_stack([basis, rest / length])
+        is_proved = np.count_nonzero(column) >= _ROWS_TO_PROVE_A_RELATION
+        if is_new or not is_proved or basis.shape[1] >= len(gaps) - 1:
+            kept.append(index)
+    return kept
+
+
+def best_shrinkage(sample: Floats, simulations: float) -> float:
+    """That with the least squared error in correlations from so many simulations.
+
+    It is Schäfer and Strimmer's (2005), with their terms estimated from a larger `sample`.
+    """
+    varying = sample[:, np.ptp(sample, axis=0) > 0]
+    x = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    n, off_diagonal = len(x), ~np.eye(x.shape[1], dtype=bool)
+    r = x.T @ x / n
+    # The variance of the correlation's influence function, x y − r (x² + y²) / 2.
+    squares, cubes = (x**2).T @ x**2 / n, (x**3).T @ x / n
+    fourth = np.diag(squares)
+    variances = (
+        squares - r * (cubes + cubes.T) + r**2 * (fourth + fourth[:, None] + 2 * squares) / 4
+    )
+    noise = float(variances[off_diagonal].sum())
+    signal = max(float((r[off_diagonal] ** 2).sum()) - noise / n, 0.0)
+    return noise / (noise + simulations * signal) if noise > 0 else 0.0
