@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import retrodict as rd
-from benchmarks.measuring import cpu_seconds
 from benchmarks.peers.tasks import TASKS
 from benchmarks.peers.with_retrodict import as_problem
 from benchmarks.records import Records, figure, markdown
 
 KERNELS = ("Mixture", "Gaussian", "Componentwise", "LocalBandwidth", "LocalCovariance")
-POPULATION = 1_000
-BUDGET = 2_000_000
 SIR_TARGET = 78
 
 
@@ -62,41 +59,49 @@ CASES = {
 }
 
 
-def measure(case: Case, seeds: int, **settings: Any) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = {"simulations_per_ess": [], "cpu_seconds": []}
+def measure(case: Case, seeds: int, budget: int, **settings: Any) -> dict[str, list[float]]:
+    figures: dict[str, list[float]] = {"simulations": [], "simulations_per_ess": []}
+    method = rd.SMC(min_epsilon=case.epsilon, **settings)
     for seed in range(1, seeds + 1):
-        method = rd.SMC(POPULATION, min_epsilon=case.epsilon, **settings)
-        start = cpu_seconds()
         run = rd.calibrate(
-            case.problem, method, budget=BUDGET, seed=seed, out=False, workers=1, progress=False
+            case.problem, method, budget=budget, seed=seed, out=False, workers=1, progress=False
         )
-        if run.stages["epsilon"].iloc[-1] > case.epsilon:
+        if run.stop_reason != "min_epsilon":
             raise RuntimeError(f"{method} stopped short of its tolerance: {run.stop_reason}")
-        figures["cpu_seconds"].append(round(cpu_seconds() - start, 3))
+        figures["simulations"].append(run.n_simulations)
         figures["simulations_per_ess"].append(round(run.n_simulations / run.posterior.ess, 2))
     return figures
 
 
 def variants() -> dict[str, dict[str, Any]]:
-    kernels = {name: {"kernel": getattr(rd.kernels, name)()} for name in KERNELS}
-    return {"default": {}} | kernels | {f"quantile={q}": {"quantile": q} for q in (0.1, 0.3, 0.5)}
+    changes = {name: {"kernel": getattr(rd.kernels, name)()} for name in KERNELS}
+    changes |= {f"quantile={q}": {"quantile": q} for q in (0.1, 0.5)}
+    common = {"population": 1_000, "budget": 2_000_000}
+    # The default population follows the budget.
+    return {name: common | one for name, one in changes.items()} | {"defaults": {"budget": 200_000}}
 
 
 def report(records: Records) -> str:
-    def cell(figures: Any) -> str:
-        if figures is None:
-            return ""
-        costs = figures["simulations_per_ess"]
-        return f"{figure(np.mean(costs))} ({figure(max(costs))})"
+    def table(title: str, key: str, unit: float) -> str:
+        def cell(figures: Any) -> str:
+            values = np.array(figures[key]) / unit
+            return f"{figure(values.mean())} ({figure(values.max())})"
 
-    rows = [[name, *(cell(records.get(name, case)) for case in CASES)] for name in variants()]
-    lines = ["Simulations per effective sample: mean over seeds (worst seed)", ""]
-    lines.append(markdown(["", *CASES], rows))
-    if figures := records.get("default", "sir"):
+        rows = [
+            [name, *(cell(found) if (found := records.get(name, case)) else "" for case in CASES)]
+            for name in variants()
+        ]
+        return f"{title}: mean over seeds (worst seed)\n\n{markdown(['', *CASES], rows)}"
+
+    parts = [
+        table("Simulations per effective sample", "simulations_per_ess", 1),
+        table("Thousands of simulations to reach the tolerance", "simulations", 1e3),
+    ]
+    if figures := records.get("defaults", "sir"):
         cost = np.mean(figures["simulations_per_ess"])
         outcome = "met" if cost <= SIR_TARGET else "missed"
-        lines += ["", f"SIR with the defaults: {figure(cost)}; at most {SIR_TARGET}: {outcome}"]
-    return "\n".join(lines)
+        parts.append(f"SIR with the defaults: {figure(cost)}; at most {SIR_TARGET}: {outcome}")
+    return "\n\n".join(parts)
 
 
 def main() -> None:

@@ -28,7 +28,9 @@ class Records:
     def save(self, row: str, column: str, figures: Any) -> None:
         self.cells.setdefault(row, {})[column] = figures
         draft = self.path.with_suffix(".draft")
-        draft.write_text(json.dumps({"machine": machine(), "cells": self.cells}, indent=1) + "\n")
+        content = {"machine": machine(), "cells": self.cells}
+        self.path.parent.mkdir(exist_ok=True)
+        draft.write_text(json.dumps(content, indent=1) + "\n")
         draft.replace(self.path)
 
 

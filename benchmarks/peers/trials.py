@@ -34,7 +34,7 @@ def fits(
         repeats.append(_figures(fit(population, seed)))
         if sum(figures["cpu_seconds"] for figures in repeats) > ENOUGH_CPU_SECONDS:
             break
-    medians = {key: statistics.median(figures[key] for figures in repeats) for key in repeats[0]}
+    medians = {key: round(statistics.median(one[key] for one in repeats), 4) for key in repeats[0]}
     version = importlib.import_module(package).__version__
     return medians | {"seeds": len(repeats), "version": version}
 
