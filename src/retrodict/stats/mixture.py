@@ -91,6 +91,7 @@ def fit_mixture(
 
     Each doubling splits every component along its longest axis, so no random start is needed.
     """
+    points = np.asfortranarray(points)  # NumPy's inner loops then run along the long axis
     d = points.shape[1]
     size = effective_size(weights)
     free_parameters = 1 + d + d * (d + 1) / 2

@@ -27,7 +27,8 @@ def no_particles(dimension: int, summaries: int) -> Particles:
 
 
 def select(particles: Particles, rows: Mask) -> Particles:
-    return {name: column[rows] for name, column in particles.items()}
+    indices = np.flatnonzero(rows)  # several times quicker than a mask on a matrix
+    return {name: column.take(indices, axis=0) for name, column in particles.items()}
 
 
 def join(first: Particles, second: Particles) -> Particles:
