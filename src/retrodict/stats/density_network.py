@@ -18,6 +18,7 @@ _LOG_SCALE_LIMIT = 12.0
 _OUTPUT_GAIN = 0.125
 _LEARNING_RATE = 0.025
 _PATIENCE = 4
+_LASSO = 0.8
 
 
 class DensityNetwork:
@@ -175,7 +176,7 @@ def train(
     x, y = examples
     n = position = x.shape[1]
     batch = min(n, 96 if n < 2500 else 192 if n < 20_000 else 512)
-    lasso = 0.8 * min(1, 800 / n) ** 0.4 * (batch / n) ** 0.5
+    lasso = _LASSO * min(1, 800 / n) ** 0.4 * (batch / n) ** 0.5
     parameters, gradient = network.parameters, network.gradient
     weights = parameters[: network.n_weights]
     momentum, variance = np.zeros_like(parameters), np.zeros_like(parameters)

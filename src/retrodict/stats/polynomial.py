@@ -8,6 +8,8 @@ import numpy as np
 
 from retrodict.arrays import Floats
 
+_CURVATURE = 0.1
+
 
 def n_terms(n_inputs: int, degree: int) -> int:
     """The number of monomials of at most this degree, the constant included."""
@@ -20,13 +22,19 @@ def highest_degree(n_inputs: int, max_terms: float, limit: int) -> int:
 
 
 def monomials(x: Floats, degree: int) -> Floats:
-    """All monomials of the rows of `x`, by rising degree and each damped by 1 / degree!."""
+    """All monomials of the rows of `x`, by rising degree.
+
+    They are damped by 1 / degree!, and the curved ones further, so that a ridge penalty
+    shrinks the higher ones most.
+    """
     columns = np.ascontiguousarray(x.T)
     blocks = [np.ones((1, len(x)))]
     for k in range(1, degree + 1):
         parent, factor = _recipe(x.shape[1], k)
         blocks.append(blocks[-1][parent] * (columns / k)[factor])
-    return np.concatenate(blocks).T
+    terms = np.concatenate(blocks)
+    terms[1 + x.shape[1] :] *= _CURVATURE
+    return terms.T
 
 
 @cache

@@ -63,5 +63,5 @@ def adjust_accepted(
     order = rng.permutation(len(summaries))
     z, weights = accepted.z[order], accepted.weights[order]
     x = (z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
-    y = features(x, summaries[order], observed, rng)
+    y = features(x, summaries[order], observed, rng).reduced
     return Adjustment(z, y, weights, prior).draws(unequal_variance=unequal_variance)

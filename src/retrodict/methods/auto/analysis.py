@@ -9,12 +9,12 @@ from retrodict.arrays import Floats, Mask
 from retrodict.errors import listing
 from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
 from retrodict.methods.auto.emulator import Emulator
-from retrodict.methods.auto.nearest import Nearest, smoothed, wanted_ess
+from retrodict.methods.auto.nearest import Forgiving, Nearest, smoothed, wanted_ess
 from retrodict.methods.auto.region import Region, Table
 from retrodict.methods.auto.trial import Trial
 from retrodict.methods.base import Estimate
 from retrodict.methods.context import Context
-from retrodict.problem.distances import Adaptive, Distance, Learned
+from retrodict.problem.distances import Distance, Learned
 from retrodict.results.findings import Finding
 from retrodict.results.posterior import Draws
 from retrodict.stats.annealing import LogDensity, Particles, envelope
@@ -24,8 +24,8 @@ from retrodict.stats.weights import effective_size, normalise
 
 _DRAWS = 10_000
 _DRAWS_TO_STEER = 1000
-# Prior × likelihood to this power is wider than the posterior, so that no part of it is lost.
-_STEERING_POWER = 0.5
+# Prior × likelihood to such a power is wider than the posterior, so that no part of it is lost.
+_FIRST_POWER, _LATER_POWER = 0.5, 0.75
 # How far, in log density, a posterior may reach beyond its region. It lets a region grow back.
 _MARGIN = 2.0
 _MOST_ROWS, _MOST_ROWS_TO_STEER, _MOST_CELLS = 200_000, 20_000, 2 * 10**7
@@ -46,13 +46,14 @@ class Analysis:
     def steer(self) -> tuple[Region, Draws | None, dict[str, Any]]:
         """The next round's region, the posterior so far, and a row for `run.stages`."""
         emulator, guide = self._emulator, np.empty((0, self._prior.dimension))
+        power = _FIRST_POWER if self._region.level is None else _LATER_POWER
         particles = emulator and self._sample(
-            lambda z: _STEERING_POWER * emulator.log_likelihood(z), _DRAWS_TO_STEER
+            lambda z: power * emulator.log_likelihood(z), _DRAWS_TO_STEER
         )
         if emulator and particles:
             guide = particles.points
             if self._fits(emulator, guide):
-                weights = normalise((1 - _STEERING_POWER) * emulator.log_likelihood(guide))
+                weights = normalise((1 - power) * emulator.log_likelihood(guide))
                 region = Region.around(guide, len(guide), 1.3, 0.05, self._rng)
                 return region, Draws(guide, weights), _row("emulate", effective_size(weights))
         if not self._table.ok.any():
@@ -130,7 +131,7 @@ class Analysis:
 
     @property
     def _distance(self) -> Distance:
-        return self._given or (Learned() if self._is_plain else Adaptive())
+        return self._given or (Learned() if self._is_plain else Forgiving())
 
     def _nearest(self, ess: float) -> Nearest:
         return Nearest.find(self._context, self._distance, self._table, ess)

@@ -1,5 +1,7 @@
 """From raw summaries to a few well-behaved features that a regression can model."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import eigh
 from scipy.linalg.lapack import dpstrf
@@ -18,8 +20,16 @@ _ROWS_TO_CHOOSE_BY = 3000
 _NOISE_FLOOR = 3e-4
 
 
-def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Generator) -> Floats:
-    """Standardised features of simulations in random order, less those of the observed data.
+class Features(NamedTuple):
+    """A row for each simulation, with the observed data at zero."""
+
+    reduced: Floats
+    # Before many were projected on to few.
+    full: Floats
+
+
+def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Generator) -> Features:
+    """Standardised features of simulations in random order.
 
     `x` holds the standardised inputs that the simulations were made at.
     """
@@ -27,7 +37,8 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
     sample = summaries[: len(basis)]
     columns = np.flatnonzero(~constant_columns(sample))
     if not len(columns):
-        return rng.standard_normal((len(x), 1))
+        noise = rng.standard_normal((len(x), 1))
+        return Features(noise, noise)
     limit = max(x.shape[1] + 2, min(_MOST_FEATURES, len(x) // 10))
     clear = changes_spread = np.zeros(len(columns), bool)
     if len(columns) > min(limit, max(_FEW_ENOUGH_TO_KEEP, x.shape[1])):
@@ -41,11 +52,12 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
         columns, clear, changes_spread = columns[kept], clear[kept], by_spread[kept] < 0.01
     # From here on the observed data are the last row.
     y = np.column_stack([_reshape(summaries[:, j], observed[j], basis, rng) for j in columns])
+    full = y[:-1] - y[-1]
     if y.shape[1] > limit:
         y = _project(x, y, clear, changes_spread, limit)
     y = y[:, _independent(y[: len(basis)])]
     noise = _NOISE_FLOOR * rng.standard_normal(y[:-1].shape)
-    return np.asarray((y[:-1] - y[-1]) / y[:-1].std(axis=0) + noise)
+    return Features((y[:-1] - y[-1]) / y[:-1].std(axis=0) + noise, full)
 
 
 def _basis(x: Floats) -> Floats:

@@ -9,14 +9,27 @@ from retrodict.arrays import Floats
 from retrodict.methods.auto.region import Table
 from retrodict.methods.context import Context
 from retrodict.methods.tolerance import fit_units, nothing_to_accept
-from retrodict.problem.distances import Distance, Units
+from retrodict.problem.distances import Adaptive, Distance, Units
 from retrodict.problem.prior import Prior
+from retrodict.problem.target import Target
 from retrodict.results.posterior import Draws
 from retrodict.stats.mixture import fit_mixture
 from retrodict.stats.weights import effective_size, normalise, systematic_resample
 from retrodict.store.journal import Batch
 
 _ROWS_TO_FIT_ON = 4096
+
+
+@dataclass(frozen=True)
+class Forgiving(Adaptive):
+    """Scales that include how far the data lie from the simulations.
+
+    Otherwise the noise of a summary that is out of reach would drown all the others.
+    """
+
+    def fit(self, summaries: Floats, z: Floats, target: Target) -> Units:
+        offset = np.median(summaries, axis=0) - target.values
+        return {"scale": np.hypot(super().fit(summaries, z, target)["scale"], offset)}
 
 
 def wanted_ess(simulations: int) -> float:

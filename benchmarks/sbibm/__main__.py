@@ -1,0 +1,86 @@
+"""python -m benchmarks.sbibm [accuracy] [coverage] [scaling] [--tasks ...] [--again]
+
+Figures are saved as they come, and those already saved are not measured again unless asked.
+"""
+
+import argparse
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.records import Records, figure, markdown
+from benchmarks.sbibm import measures, tasks
+
+BUDGETS = (1000, 10_000)
+OBSERVATIONS = (1, 2, 3)
+DATA_SETS = [range(start, start + 50) for start in range(0, 200, 50)]
+SCALING_BUDGETS = (10_000, 100_000, 1_000_000)
+SCALING_TASKS = ("gaussian_linear", "slcp", "two_moons")
+
+
+def accuracy(names, measure):
+    rows = []
+    for task in names:
+        published, row = tasks.published(task), [task]
+        for budget in BUDGETS:
+            cells = [
+                measure(task, f"{budget}, observation {n}", measures.accuracy, budget, n)
+                for n in OBSERVATIONS
+            ]
+            rivals = published[str(budget)]
+            row.append(f"{np.mean([cell['c2st'] for cell in cells]):.3f}")
+            row.append(f"{rivals.min():.3f} ({rivals.idxmin()})")
+        seconds = max(cell["seconds"] for cell in cells)
+        rows.append([*row, f"{published['100000']['SMC-ABC']:.3f}", f"{seconds:.1f}"])
+    header = ["Task", "Auto, 1,000", "Best published, 1,000", "Auto, 10,000"]
+    return markdown([*header, "Best published, 10,000", "SMC-ABC, 100,000", "CPU s"], rows)
+
+
+def coverage(names, measure):
+    rows = []
+    for task in names:
+        cells = [measure(task, f"from {part[0]}", measures.coverage, part) for part in DATA_SETS]
+        count, emulated = (sum(cell[key] for cell in cells) for key in ("data_sets", "emulated"))
+        shares = np.sum([cell["covered"] for cell in cells], axis=0) / count
+        rows.append([task, f"{shares.mean():.1%}", f"{shares.min():.1%}", f"{emulated} of {count}"])
+    return markdown(["Task", "Mean over parameters", "Worst parameter", "Emulated"], rows)
+
+
+def scaling(names, measure):
+    rows = [
+        [task, *(figure(measure(task, str(n), measures.cpu_time, n)) for n in SCALING_BUDGETS)]
+        for task in names
+        if task in SCALING_TASKS
+    ]
+    return markdown(["Task", *(f"CPU s, {budget:,}" for budget in SCALING_BUDGETS)], rows)
+
+
+def measurer(records, again):
+    def measure(task, column, function, *arguments):
+        if again or records.get(task, column) is None:
+            records.save(task, column, function(task, *arguments))
+        return records.get(task, column)
+
+    return measure
+
+
+def main():
+    studies = {study.__name__: study for study in (accuracy, coverage, scaling)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"of {', '.join(studies)}; by default all")
+    parser.add_argument("--tasks", nargs="+", choices=tasks.TASKS, default=list(tasks.TASKS))
+    parser.add_argument("--again", action="store_true", help="replace saved figures")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.studies) - set(studies):
+        parser.error(f"there is no study named {unknown.pop()}")
+    if not tasks.DATA.is_dir():
+        parser.error(f"the tasks' observations and references are missing from {tasks.DATA}")
+    measures.cpu_time("two_moons", 1000)  # so that no figure pays for imports
+    with threadpool_limits(1):
+        for name in arguments.studies or studies:
+            measure = measurer(Records(f"sbibm_{name}"), arguments.again)
+            print(studies[name](arguments.tasks, measure), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
