@@ -262,11 +262,12 @@ class Run:
         if banked := sum(bank["points"] for bank in self.manifest.banks):
             failed += f", beside {banked:,} from a bank"
         tolerance = "" if self.epsilon is None else f", at tolerance {self.epsilon:.4g}"
+        finish = f"; finish: {self.details['finish']}" if "finish" in self.details else ""
         return [
             f"{self.method['type']}, seed {self.seed}" + (f", in {self.path}" if self.path else ""),
             f"Cost: {self.n_simulations:,} of {self.budget:,} simulations{failed}, "
             f"{self.result.seconds:,.1f} s",
-            f"Stopped ({self.stop_reason}): {self.result.explanation}{tolerance}",
+            f"Stopped ({self.stop_reason}): {self.result.explanation}{tolerance}{finish}",
         ]
 
     def __repr__(self) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from retrodict.arrays import Floats, Mask
-from retrodict.errors import listing
+from retrodict.arrays import Floats
 from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
 from retrodict.methods.auto.emulator import Emulator
+from retrodict.methods.auto.misfit import far_beyond, misfit_finding
 from retrodict.methods.auto.nearest import Forgiving, Nearest, smoothed, wanted_ess
 from retrodict.methods.auto.region import Region, Table
 from retrodict.methods.auto.trial import Trial
@@ -19,7 +19,6 @@ from retrodict.results.findings import Finding
 from retrodict.results.posterior import Draws
 from retrodict.stats.annealing import LogDensity, Particles, envelope
 from retrodict.stats.mixture import standard_normal_log_density
-from retrodict.stats.scales import constant_columns, robust_scale
 from retrodict.stats.weights import effective_size, normalise
 
 _DRAWS = 10_000
@@ -32,6 +31,8 @@ _MOST_ROWS, _MOST_ROWS_TO_STEER, _MOST_CELLS = 200_000, 20_000, 2 * 10**7
 
 
 class Analysis:
+    """The simulations in a region, and an emulator of them unless plain ABC is wanted."""
+
     def __init__(self, context: Context, region: Region, finish: str, *, final: bool) -> None:
         self._context, self._region, self._finish = context, region, finish
         self._prior, self._rng, self._observed = context.prior, context.rng, context.target.values
@@ -125,7 +126,7 @@ class Analysis:
 
     def _fits(self, emulator: Emulator, z: Floats) -> bool:
         """Whether the data are like the simulations at `z`, so that nothing is extrapolated."""
-        beyond = _far_beyond(self._table.summaries[self._table.ok][:5000], self._observed)
+        beyond = far_beyond(self._table.summaries[self._table.ok][:5000], self._observed)
         is_simulated = self._region.contains(z).mean() > 0.5
         return bool(is_simulated and not beyond.any() and emulator.explains_data(z))
 
@@ -149,21 +150,12 @@ class Analysis:
                 accepted, finish, why = moved, "adjust", ""
         findings = [_fell_back(why)] if why else []
         if misfit:
-            findings.append(_misfit(near.summaries, self._observed, self._context.target.names))
+            findings.append(
+                misfit_finding(near.summaries, self._observed, self._context.target.names)
+            )
         draws = smoothed(accepted.z, accepted.weights, self._prior, _DRAWS, self._rng)
         details = {"distance": type(self._distance).__name__, "units": near.units}
         return _estimate(finish, draws, details, findings, near.epsilon)
-
-
-def _far_beyond(summaries: Floats, observed: Floats) -> Mask:
-    """Summaries whose observed value lies further out than their tails make possible."""
-    least, low, high, most = np.quantile(summaries, [0, 0.05, 0.95, 1], axis=0)
-    reach = np.maximum(most - least, 5 * np.maximum(most - high, low - least))
-    beyond = (observed < least - reach) | (observed > most + reach)
-    constant = constant_columns(summaries)
-    if constant.all():
-        return np.asarray(~np.isclose(summaries[0], observed, rtol=1e-9, atol=0))
-    return np.asarray(beyond & ~constant)
 
 
 def _row(finish: str, ess: float, epsilon: float | None = None) -> dict[str, Any]:
@@ -196,18 +188,4 @@ def _fell_back(why: str) -> Finding:
         "fell_back",
         f"The posterior is plain ABC, because {why}. It is likely to be wider than the data "
         "allow: raise the budget.",
-    )
-
-
-def _misfit(nearest: Floats, observed: Floats, names: list[str]) -> Finding:
-    centre = np.median(nearest, axis=0)
-    gaps = np.abs(observed - centre) / (robust_scale(nearest) + 1e-9 * np.abs(observed) + 1e-100)
-    worst = [i for i in np.argsort(-gaps)[:3] if gaps[i] >= min(3, gaps.max())]
-    culprits = listing(f"{names[i]} ({observed[i]:.4g} against {centre[i]:.4g})" for i in worst)
-    return Finding(
-        "misfit",
-        "The data lie outside what the simulator produced, at any parameters tried. They differ "
-        f"most from the nearest simulations in {culprits}. The posterior is plain ABC: it shows "
-        "which parameters come closest, not that the model is right. Add the noise or mechanism "
-        "that the model lacks, widen the prior, or leave those summaries out.",
     )

@@ -15,6 +15,12 @@ Scale: TypeAlias = Literal["normal", "quantile", "value"]
 SCALES: tuple[Scale, ...] = ("normal", "quantile", "value")
 
 
+def count_inputs(prior: Prior) -> int:
+    """The prior's dimension, with a choice counted once for each of its values."""
+    distributions = map(prior.distribution, prior.coordinates)
+    return prior.dimension + sum(len(d.values) - 1 for d in distributions if isinstance(d, Choice))
+
+
 class Inputs:
     """Parameters on one scale, standardised by those at the points `z`.
 
@@ -43,7 +49,7 @@ class Inputs:
             if isinstance(distribution, Choice):
                 count = len(distribution.values)
                 index = Choice(range(count)).from_normal(z[:, own.start])
-                columns.append(index[:, None] == np.arange(count > 1, count))
+                columns.append(index[:, None] == np.arange(count))
             elif distribution.kind == "integer":
                 values = distribution.from_normal(z[:, own.start]).astype(float)
                 columns.append(np.arcsinh(values) if self.scale == "normal" else values)

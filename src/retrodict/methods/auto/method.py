@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, TypedDict
 
 from retrodict.errors import SettingsError, one_of
 from retrodict.methods.auto.analysis import Analysis
+from retrodict.methods.auto.inputs import count_inputs
 from retrodict.methods.auto.region import Region
 from retrodict.methods.base import Estimate, Method, checked_look_ahead, settled_look_ahead
 from retrodict.methods.context import Context
@@ -44,10 +45,10 @@ class Auto(Method[_State]):
         self._set("look_ahead", checked_look_ahead(self.look_ahead))
 
     def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
-        dimension = problem.joint_prior.dimension
+        dimension = count_inputs(problem.joint_prior)
         if points < (least := 20 + 2 * dimension):
             raise SettingsError(
-                f"A budget of {points} points is too small to learn {dimension} parameters from. "
+                f"A budget of {points} points is too small for a prior of dimension {dimension}. "
                 f"Use at least {least}, and better {max(500, 100 * dimension):,}."
             )
         earlier = previous.look_ahead if previous else None
@@ -67,7 +68,7 @@ class Auto(Method[_State]):
 
         budget, rounds = context.used + context.in_flight + context.remaining, state["rounds_left"]
         if budget != state["budget"]:
-            rounds = _rounds(context.remaining, context.prior.dimension)
+            rounds = _rounds(context.remaining, count_inputs(context.prior))
         # The first round's points in flight come on top, so that a whole round steers the second.
         size = context.remaining // rounds + (0 if context.in_flight else self.look_ahead)
         left_after = max(context.remaining - size, 0)
@@ -95,4 +96,4 @@ def _rounds(points: int, dimension: int) -> int:
 def _covers_prior(context: Context) -> bool:
     """Whether the bank has enough draws from this very prior to stand for the first round."""
     points = sum(len(batch.z) for batch in context.bank if batch.points.proposal == Proposal())
-    return points >= context.remaining // _rounds(context.remaining, context.prior.dimension)
+    return points >= context.remaining // _rounds(context.remaining, count_inputs(context.prior))
