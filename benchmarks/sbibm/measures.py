@@ -3,11 +3,11 @@
 import time
 
 import numpy as np
-from sklearn.model_selection import KFold, cross_val_score
-from sklearn.neural_network import MLPClassifier
+from sklearn.model_selection import KFold
 
 import retrodict as rd
 from benchmarks.sbibm import tasks
+from benchmarks.sbibm.classifier import Classifier
 
 
 def c2st(reference, draws):
@@ -15,9 +15,11 @@ def c2st(reference, draws):
     reference, draws = reference.astype(np.float32), draws.astype(np.float32)
     points = (np.vstack([reference, draws]) - reference.mean(0)) / reference.std(0, ddof=1)
     labels = np.repeat([0, 1], [len(reference), len(draws)])
-    classifier = MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
-    folds = KFold(5, shuffle=True, random_state=1)
-    return float(cross_val_score(classifier, points, labels, cv=folds).mean())
+    dimension, scores = points.shape[1], []
+    for train, test in KFold(5, shuffle=True, random_state=1).split(points):
+        classifier = Classifier(dimension, 10 * dimension).fit(points[train], labels[train])
+        scores.append(np.mean(classifier.predict(points[test]) == labels[test]))
+    return float(np.mean(scores))
 
 
 def calibrate(task, observed, budget, seed):

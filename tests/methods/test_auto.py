@@ -20,7 +20,7 @@ from known_answers import (
     sir,
 )
 from retrodict.methods.auto.emulator import Emulator
-from retrodict.methods.auto.region import Table
+from retrodict.methods.auto.region import Region, Table
 from retrodict.problem.proposal import Points, Proposal
 from retrodict.stats.mixture import GaussianMixture
 from retrodict.store.journal import Batch
@@ -34,7 +34,7 @@ def standard_prior(dimension):
 
 def test_it_is_the_default_spends_the_budget_and_says_how_it_finished():
     run = fit(normal_mean(), budget=1003)
-    assert run.method == {"type": "Auto", "finish": "auto"}
+    assert run.method["type"] == "Auto"
     assert run.n_simulations == run.stages.simulations.sum() == 1003
     assert run.details["finish"] == run.stages.finish.iloc[-1] == "emulate"
     assert "emulate" in repr(run)
@@ -173,6 +173,18 @@ def test_data_in_the_far_tail_of_the_prior_are_reached():
     assert_matches(run.posterior, "mu", 6 / 1.01, 101**-0.5)
 
 
+def test_parameters_that_the_budget_did_not_reach_are_not_extrapolated_to():
+    run = fit(rd.Problem({"theta": rd.Normal(0, 3)}, rd.batched(add_noise), 18.0), budget=60)
+    assert "misfit" in findings(run)
+    assert run.posterior.mean()["theta"] < run.simulations.theta.max()
+
+
+def test_a_region_that_was_drawn_too_small_does_not_cut_the_posterior(monkeypatch):
+    around = Region.around
+    monkeypatch.setattr(Region, "around", lambda z, ess, _, *rest: around(z, ess, 0.1, *rest))
+    assert_matches(fit(noisy, budget=600).posterior, "theta", 6.5, 0.8, bias=0.1)
+
+
 @rd.batched
 def two_readings(params, rng):
     n = len(params["theta"])
@@ -194,9 +206,14 @@ def test_data_that_the_model_cannot_make_get_plain_abc(first, second, aside, cul
 
 
 def sharpened(monkeypatch, factor):
-    """Make the emulator overconfident, in the trial and on the data alike."""
-    honest = Emulator._log_density
-    monkeypatch.setattr(Emulator, "_log_density", lambda *arguments: factor * honest(*arguments))
+    """Make the last emulator overconfident, in the trial and on the data alike."""
+    honest, conclude = Emulator._log_density, rd.Auto.conclude
+
+    def overconfidently(*arguments):
+        monkeypatch.setattr(Emulator, "_log_density", lambda *given: factor * honest(*given))
+        return conclude(*arguments)
+
+    monkeypatch.setattr(rd.Auto, "conclude", overconfidently)
 
 
 def test_an_overconfident_emulator_is_widened(monkeypatch):

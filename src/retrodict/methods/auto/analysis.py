@@ -15,6 +15,7 @@ from retrodict.methods.auto.trial import Trial
 from retrodict.methods.base import Estimate
 from retrodict.methods.context import Context
 from retrodict.problem.distances import Distance, Learned
+from retrodict.problem.proposal import Proposal
 from retrodict.results.findings import Finding
 from retrodict.results.posterior import Draws
 from retrodict.stats.annealing import LogDensity, Particles, envelope
@@ -27,6 +28,7 @@ _DRAWS_TO_STEER = 1000
 _FIRST_POWER, _LATER_POWER = 0.5, 0.75
 # How far, in log density, a posterior may reach beyond its region. It lets a region grow back.
 _MARGIN = 2.0
+_MOST_IN_THE_MARGIN = 0.03
 _MOST_ROWS, _MOST_ROWS_TO_STEER, _MOST_CELLS = 200_000, 20_000, 2 * 10**7
 
 
@@ -69,7 +71,7 @@ class Analysis:
             region = Region.around(guide, ess, 2.0, 0.1, self._rng)
         return region, Draws(near.z, near.weights), _row("abc", ess, near.epsilon)
 
-    def conclude(self) -> Estimate:
+    def conclude(self, enlargements: int = 2) -> Estimate:
         emulator = self._emulator
         if self._is_plain:
             return self._plain()
@@ -81,6 +83,11 @@ class Analysis:
         pilot = self._sample(likelihood, 2 * _DRAWS_TO_STEER)
         if pilot is None:
             return self._plain("the emulated posterior could not be sampled")
+        if self._region.contains(pilot.points).mean() < 1 - _MOST_IN_THE_MARGIN:
+            # The trial cannot see a posterior that its region cuts short.
+            larger = self._region.enlarged() if enlargements else Region(Proposal())
+            again = Analysis(self._context, larger, self._finish, final=True)
+            return again.conclude(enlargements - 1)
         if not self._fits(emulator, pilot.points):
             return self._plain(misfit=True)
 
@@ -127,7 +134,9 @@ class Analysis:
     def _fits(self, emulator: Emulator, z: Floats) -> bool:
         """Whether the data are like the simulations at `z`, so that nothing is extrapolated."""
         beyond = far_beyond(self._table.summaries[self._table.ok][:5000], self._observed)
-        is_simulated = self._region.contains(z).mean() > 0.5
+        known, centre = emulator.z, np.median(z, axis=0)
+        overshoot = np.maximum(known.min(axis=0) - centre, centre - known.max(axis=0))
+        is_simulated = self._region.contains(z).mean() > 0.5 and all(overshoot < known.std(axis=0))
         return bool(is_simulated and not beyond.any() and emulator.explains_data(z))
 
     @property
