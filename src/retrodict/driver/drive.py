@@ -106,9 +106,9 @@ def _drive(
 
 
 def _is_done(stored: Manifest, manifest: Manifest, result: Result, journal: Journal) -> bool:
-    labels = {"description": stored.description, "tags": stored.tags, "options": stored.options}
+    labels = {name: getattr(stored, name) for name in ("description", "tags", "options", "origin")}
     return (
-        replace(manifest, **labels) == stored  # type: ignore[arg-type]
+        replace(manifest, **labels) == stored
         and result.is_finished
         and result.stop_reason != OUT_OF_TIME.reason
         and result.simulations == journal.finished

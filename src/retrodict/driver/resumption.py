@@ -37,6 +37,7 @@ def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Depos
         environment=current_environment(),
         description=request.description,
         tags=list(request.tags),
+        origin=request.problem.origin,
     )
 
 
@@ -101,6 +102,7 @@ def resumed_manifest(
         options=request.options.describe(),
         description=request.description or stored.description,
         tags=list(request.tags) or stored.tags,
+        origin=request.problem.origin or stored.origin,
         allowed_changes=[*stored.allowed_changes, *changed.values()],
         unchanged_from=len(journal.records) if changed else stored.unchanged_from,
     )

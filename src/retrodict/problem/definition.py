@@ -72,6 +72,8 @@ class Problem:
         self.constraint = constraint
         self.replicates = whole_number("replicates", replicates)
         self.reduce = reduce
+        # Where the `retrodict` command read this problem, which its run stores for `resume`.
+        self.origin: dict[str, Any] = {}
         if reduce is not None and self.replicates == 1:
             raise ProblemError("reduce combines replicates, so it needs replicates of 2 or more.")
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from retrodict.errors import StoreError
 from retrodict.results.findings import Finding
 from retrodict.store import codecs
 from retrodict.store.folder import Folder
@@ -53,7 +54,10 @@ class Result:
     def read(cls, folder: Folder) -> "Result":
         if not folder.size(RESULT):
             return cls()
-        content = codecs.from_json(folder.read(RESULT))
-        content["stages"] = [StageRecord(**stage) for stage in content["stages"]]
-        content["findings"] = [Finding(**finding) for finding in content["findings"]]
-        return cls(**content)
+        try:
+            content = codecs.from_json(folder.read(RESULT))
+            content["stages"] = [StageRecord(**stage) for stage in content["stages"]]
+            content["findings"] = [Finding(**finding) for finding in content["findings"]]
+            return cls(**content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"{RESULT} in {folder.path} is damaged: {error!r}.") from error

@@ -1,5 +1,6 @@
 """Named files of bytes, on disk or in memory, so that both kinds of run share one format."""
 
+import fcntl
 import os
 import time
 from abc import ABC, abstractmethod
@@ -137,6 +138,15 @@ class DiskFolder(Folder):
             self._open.clear()
             self._unsynced.clear()
             lock.release()
+
+    def is_being_written(self) -> bool:
+        """No file is made or changed, and a writer that is starting waits out the look."""
+        try:
+            with (self.path / LOCK).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def _inside(self, name: str) -> Path:
         # Some names come from a stranger's files.

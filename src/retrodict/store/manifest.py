@@ -43,6 +43,8 @@ class Manifest:
     # The first batch since the last of those changes.
     unchanged_from: int = 0
     banks: list[dict[str, Any]] = field(default_factory=list)
+    # Where the `retrodict` command found the problem. Only `retrodict resume` acts on it.
+    origin: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_repeatable_here(self) -> bool:
