@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint
 
 demo: $(VENV)/core-installed
-	$(BIN)/python examples/influenza.py
+	rm -rf runs/demo
+	$(BIN)/retrodict run examples/influenza.py:problem --budget 20000 --seed 1 --out runs/demo
+	$(BIN)/retrodict report runs/demo
 
 test: $(VENV)/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal

@@ -7,6 +7,7 @@ from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
 from .checks.influence import Sensitivity as Sensitivity
 from .checks.influence import sensitivity as sensitivity
+from .cli.problem_file import read_problem as read_problem
 from .data.reading import read_data as read_data
 from .errors import Error as Error
 from .errors import ProblemError as ProblemError

@@ -132,7 +132,8 @@ class Cut:
             raise LayoutError(
                 f"the observed rows are told apart by {' and '.join(map(repr, self._index))}, "
                 "which the simulator's output lacks. Return it as a column, or as the named index "
-                "of a Series; or give no `index`, to match rows by position"
+                "of a Series. If the simulator calls it otherwise, such as time, let `index` map "
+                "that name to the file's. Without an `index`, rows match by position"
             )
         named = [find_name(name, own.names) for name in self._index]
         levels = range(own.nlevels) if None in named else named

@@ -1,0 +1,3 @@
+from retrodict.cli.commands import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `retrodict` command and its problem files."""

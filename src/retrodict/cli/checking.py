@@ -1,0 +1,123 @@
+"""`retrodict check`: a trial simulation, and what the whole run would cost."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import chdir, closing, contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from retrodict.cli.jobs import Job
+from retrodict.driver.banking.gathering import gather
+from retrodict.driver.request import Request
+from retrodict.engine.core import Engine
+from retrodict.engine.cpus import allocated_cpus
+from retrodict.engine.options import Options
+from retrodict.engine.runner import describe_call, explain
+from retrodict.engine.signals import Signals
+from retrodict.errors import SimulationError
+from retrodict.problem.batching import Batched
+from retrodict.problem.definition import Problem
+from retrodict.problem.proposal import Points, Proposal
+from retrodict.store.folder import DiskFolder, MemoryFolder
+from retrodict.store.journal import Journal
+from retrodict.store.manifest import MANIFEST, refuse_foreign_folder
+from retrodict.store.seeds import Seeds
+
+# A trial this quick is repeated: its first call may have been compiling or loading.
+_QUICK_SECONDS = 5.0
+_MOST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class _Trial:
+    point: dict[str, Any]
+    summaries: list[float]
+    seconds_each: float
+    notes: list[str]
+
+
+def check(job: Job) -> dict[str, Any]:
+    """Raise what `run` would, or else give the facts. Nothing is stored."""
+    arguments, problem = job.arguments, job.problem
+    options = Options(**{f.name: arguments[f.name] for f in fields(Options) if f.name in arguments})
+    budget, seed = arguments["budget"], arguments.get("seed")
+    request = Request(problem, job.method, budget, seed, options, bank=job.banks())
+    with chdir(job.working_folder):
+        request.try_out()
+        gather(request)
+    notes = []
+    if "out" in arguments:
+        refuse_foreign_folder(folder := DiskFolder(arguments["out"]))
+        if folder.size(MANIFEST):
+            notes.append(f"{folder.path} holds a run already, which `run` would go on with.")
+    with chdir(job.working_folder):
+        trial = _try(problem, Seeds(request.seed or 0, "trial"), options)
+
+    threads = getattr(problem.simulator, "threads", None) or 1
+    workers = options.workers if isinstance(options.workers, int) else allocated_cpus() // threads
+    return {
+        "parameters": trial.point,
+        "summaries": {
+            name: {"observed": observed, "trial": simulated}
+            for name, observed, simulated in zip(
+                problem.target.names, problem.target.values.tolist(), trial.summaries, strict=True
+            )
+        },
+        "method": request.settled_method().describe(),
+        "budget": request.budget,
+        "workers": max(workers, 1),
+        "seconds_per_simulation": trial.seconds_each,
+        "estimated_seconds": trial.seconds_each * request.budget / max(workers, 1),
+        "notes": trial.notes + notes,
+    }
+
+
+def _try(problem: Problem, seeds: Seeds, options: Options) -> _Trial:
+    prior, journal, signals = problem.joint_prior, Journal(MemoryFolder()), Signals()
+    is_batched = isinstance(problem.simulator, Batched)
+    rows = min(getattr(problem.simulator, "block_size", 1), _MOST_ROWS)
+    options = replace(options, workers=1, on_failure="reject")
+    budget = 10 * _MOST_ROWS * problem.replicates  # never reached, so that it judges no failure
+    engine = Engine(problem, journal, seeds, budget, options, signals, lambda: None)
+    point = Proposal().draw(prior, 1, seeds.for_method(0)).z
+
+    def simulate(copies: int) -> tuple[Any, float]:
+        before = journal.simulator_seconds
+        engine.send(Points(np.repeat(point, copies, axis=0), None), 1, len(journal.records))
+        summaries = engine.receive().summaries
+        return summaries, (journal.simulator_seconds - before) / (copies * problem.replicates)
+
+    notes = []
+    with signals.handled(), closing(engine), _without_log():
+        summaries, seconds = simulate(1)
+        for outcomes in journal.outcomes(0):
+            for simulation, failure in outcomes.failures.items():
+                call = describe_call(simulation, prior.values(point), 0, seeds.base + simulation)
+                raise SimulationError(
+                    f"The trial failed, in {call}:\n{explain(failure)}\n"
+                    "If the simulator is meant to fail at some parameters, try another --seed."
+                )
+        if seconds * problem.replicates < _QUICK_SECONDS:
+            again, seconds = simulate(rows if is_batched and seconds * rows < 600 else 1)
+            if (again == summaries).all():
+                notes.append(
+                    "Another seed gave the very same summaries. If the model is random, make sure "
+                    "that it uses {seed} or `rng`."
+                )
+    if journal.ignored:
+        notes.append(f"Not in the data, and so not compared: {', '.join(sorted(journal.ignored))}.")
+    values = {name: column.tolist()[0] for name, column in prior.table(prior.values(point)).items()}
+    return _Trial(values, summaries[0].tolist(), seconds, notes)
+
+
+@contextmanager
+def _without_log() -> Iterator[None]:
+    """The engine would announce a failure as one that the run goes on from."""
+    logger = logging.getLogger("retrodict")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled

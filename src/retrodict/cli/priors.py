@@ -1,0 +1,76 @@
+"""The [prior] table of a problem file."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from retrodict.cli.formulas import read_derived
+from retrodict.cli.settings import Catalogue, as_table, at, make
+from retrodict.errors import ProblemError, suggestion
+from retrodict.names import find_name, folded
+from retrodict.problem.distributions import Distribution
+from retrodict.problem.prior import Derived, Tied
+
+_DISTRIBUTIONS = Catalogue(Distribution)
+_OTHER_FORMS = ("fixed", "derived", "tied", "scipy")
+
+
+def read_prior(table: Any) -> dict[str, Any]:
+    prior = {}
+    for name, entry in as_table(table).items():
+        with at(name):
+            prior[name] = _entry(entry, table) if isinstance(entry, dict) else _bare_value(entry)
+    return prior
+
+
+def _bare_value(value: Any) -> Any:
+    """What looks like a range or a distribution must not become a fixed value in silence."""
+    called = re.fullmatch(r"(\w+) *\(.*\)", value) if isinstance(value, str) else None
+    if isinstance(value, list) or (called and called[1] in _DISTRIBUTIONS):
+        raise ProblemError(
+            "Write a distribution as in { uniform = [1, 5] }, or a fixed value as "
+            f"{{ fixed = {value!r:.60} }}."
+        )
+    return value
+
+
+def _entry(entry: dict[str, Any], names: Collection[str]) -> Any:
+    if key := find_name("tied", entry):
+        own = {k: value for k, value in entry.items() if k != key}
+        return Tied(str(entry[key]), _entry(own, names))
+    if key := find_name("scipy", entry):
+        return _from_scipy(entry[key], {k: value for k, value in entry.items() if k != key})
+    if len(entry) != 1:
+        raise ProblemError(
+            "Give one distribution, as in { uniform = [1, 5] } or "
+            f"{{ uniform = {{ low = 1, high = 5 }} }}, not the keys {list(entry)}."
+        )
+    ((kind, given),) = entry.items()
+    if folded(kind) == "fixed":
+        return given
+    if folded(kind) == "derived":
+        return Derived(read_derived(given, names))
+    if kind not in _DISTRIBUTIONS:
+        spelled = (re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in _DISTRIBUTIONS)
+        hint = suggestion(kind, [*spelled, *_OTHER_FORMS])
+        raise ProblemError(f"There is no distribution {kind!r}.{hint}")
+    return make(_DISTRIBUTIONS[kind], given)
+
+
+def _from_scipy(name: Any, arguments: dict[str, Any]) -> Any:
+    from scipy import stats
+
+    families = {
+        key: family
+        for key, family in vars(stats).items()
+        if isinstance(family, stats.rv_continuous | stats.rv_discrete)
+    }
+    if (key := find_name(str(name), families)) is None:
+        raise ProblemError(f"SciPy has no distribution {name!r}.{suggestion(name, families)}")
+    try:
+        return families[key](**arguments)
+    except (TypeError, ValueError):
+        own = [families[key].shapes, "loc", "scale" * hasattr(families[key], "pdf")]
+        raise ProblemError(
+            f"SciPy's {key} takes {', '.join(filter(None, own))}, not {arguments}."
+        ) from None

@@ -1,0 +1,141 @@
+"""The [simulator] table of a problem file: one key says what kind it is, and the rest how."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import retrodict as rd
+from retrodict.cli.code import is_reference, load_code
+from retrodict.cli.settings import (
+    as_table,
+    at,
+    call,
+    choose,
+    converted,
+    keyed,
+    make,
+    parameters_of,
+)
+from retrodict.errors import ProblemError, number_within, suggestion
+from retrodict.names import find_name
+from retrodict.problem.observations import Observations
+
+_KINDS: dict[str, Callable[[], Callable[..., Any]]] = {
+    "command": lambda: rd.Command,
+    "python": lambda: python,
+    "physicell": lambda: rd.physicell.Model,
+    "reactions": lambda: rd.Reactions,
+    "sbml": lambda: rd.sbml.Model,
+}
+_MEASURES = ("endpoint_counts", "endpoint_fractions", "count_series")
+_MOST_TIMES = 1_000_000
+
+
+def read_simulator(table: Any, homes: Mapping[str, str], observed: Any) -> Any:
+    kinds = {key: kind for key in as_table(table) if (kind := find_name(key, _KINDS))}
+    if len(kinds) != 1:
+        hint = suggestion(next(iter(table)), _KINDS) if table and not kinds else ""
+        raise ProblemError(f"Give exactly one of {', '.join(_KINDS)}.{hint}")
+    ((key, kind),) = kinds.items()
+    build = _KINDS[kind]()
+    parameters = parameters_of(build)
+    # The first argument stands under the name of the kind, unless all of them do.
+    holds_all = kind in ("physicell", "sbml") and isinstance(table[key], dict)
+    given = table[key] if holds_all else {next(iter(parameters)): table[key]}
+    others = {name: value for name, value in table.items() if name != key}
+    for name in given.keys() & others.keys():
+        raise ProblemError(f"{name!r} is given twice.")
+    settings = keyed(given | others, parameters, homes)
+    if "times" in parameters:
+        with at("times"):
+            settings["times"] = _times(settings.get("times"), observed)
+    if kind == "physicell":
+        settings |= _physicell(settings)
+    return call(build, converted(settings, parameters))
+
+
+def python(
+    function: Any,
+    batched: bool = False,
+    block_size: int | None = None,
+    compiled: bool = False,
+    names: list[str] | None = None,
+) -> Any:
+    if batched and compiled:
+        raise ProblemError("Set either batched or compiled, not both.")
+    if (block_size is not None and not batched) or (names is not None and not compiled):
+        raise ProblemError("block_size goes with batched = true, and names with compiled = true.")
+    function = load_code(function)
+    if batched:
+        return rd.batched(function) if block_size is None else rd.batched(function, block_size)
+    return rd.compiled(function, names) if compiled else function
+
+
+def _times(given: Any, observed: Any) -> Any:
+    """A list, a range, or by default the times of the observations."""
+    if isinstance(given, dict):
+        return make(times, given)
+    if given is None and isinstance(observed, Observations):
+        levels = list(observed.index.values())
+        if len(levels) == 1 and isinstance(levels[0][0], float):
+            return sorted(levels[0])
+    if given is None:
+        raise ProblemError(
+            "List them, give { start = 0, stop = 10, step = 1 }, or name an `index` of times "
+            "under [observed]."
+        )
+    return given
+
+
+def times(stop: float, start: float = 0, step: float = 1) -> Any:
+    steps = (number_within("stop", stop, start) - start) / number_within("step", step)
+    if steps > _MOST_TIMES:
+        raise ProblemError(f"That is more than {_MOST_TIMES:,} times. Take a longer step.")
+    return start + step * np.arange(int(steps + 1e-9) + 1)
+
+
+def _physicell(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are objects in Python."""
+    objects: dict[str, Any] = {}
+    if "targets" in settings:
+        with at("targets"):
+            objects["targets"] = {n: _places(p) for n, p in as_table(settings["targets"]).items()}
+    if isinstance(settings.get("fixed"), list):
+        with at("fixed"):
+            objects["fixed"] = dict(map(_place_and_value, settings["fixed"]))
+    if "measure" in settings and not is_reference(settings["measure"]):
+        with at("measure"):
+            measures = {name: getattr(rd.physicell, name) for name in _MEASURES}
+            objects["measure"] = make(*choose(settings["measure"], measures))
+    return objects
+
+
+def _places(given: Any) -> Any:
+    if not isinstance(given, list):
+        return _place(given)
+    # Every XML path has a slash, so bare words are the shorthand for one place.
+    if given and all(isinstance(word, str) and "/" not in word for word in given):
+        return _place({"path": given})
+    return list(map(_places, given))
+
+
+def _place(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    match keyed(given, ("path", "rule")):
+        case {"path": str(path), **others} if not others:
+            return path
+        case {"path": list(words), **others} if not others:
+            return rd.physicell.path(*words)
+        case {"rule": list() | dict() as rule, **others} if not others:
+            return make(rd.physicell.rule, rule)
+    raise ProblemError(f"A place is {{ path = [...] }} or {{ rule = [...] }}, not {given!r:.80}.")
+
+
+def _place_and_value(given: Any) -> tuple[Any, Any]:
+    entry = keyed(given, ("path", "rule", "value"))
+    if "value" not in entry:
+        raise ProblemError(f"{given!r:.80} needs a value.")
+    value = entry.pop("value")
+    return _place(entry), value

@@ -1,0 +1,40 @@
+import json
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from retrodict.cli.code import forget_code
+from retrodict.cli.commands import main
+
+
+class Ending(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture(autouse=True)
+def _without_earlier_models(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    forget_code()
+
+
+@pytest.fixture
+def retrodict(capfd):
+    """The command, in this process. Any error that it does not explain fails the test."""
+
+    def call(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main(list(map(str, arguments)))
+        return Ending(ending.value.code, *capfd.readouterr())
+
+    return call
