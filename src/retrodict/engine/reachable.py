@@ -22,6 +22,8 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 2_000
+# A model may be an installed package, so others are read too, but only their nearest parts.
+_MOST_INSTALLED_PARTS = 150
 
 
 @dataclass
@@ -36,6 +38,7 @@ def reachable_generators(**functions: Any) -> Reachable:
     found = Reachable()
     seen: dict[int, Any] = {}
     queue = deque(functions.items())
+    installed_parts = 0
     while queue and len(seen) < _MOST_OBJECTS:
         name, value = queue.popleft()
         if isinstance(value, _LEAVES) or id(value) in seen:
@@ -47,7 +50,10 @@ def reachable_generators(**functions: Any) -> Reachable:
             if not library and not isinstance(value, random.SystemRandom):
                 unique = name if name not in found.generators else f"{name} ({len(seen)})"
                 found.generators[unique] = value
-        else:
+        elif (
+            not _is_installed(value)
+            or (installed_parts := installed_parts + 1) <= _MOST_INSTALLED_PARTS
+        ):
             queue.extend(_neighbours(name, value))
     return found
 
@@ -60,6 +66,13 @@ def _hidden_generator_of(value: Any) -> str | None:
     package = _package(value) if isinstance(value, ModuleType) else _package(type(value))
     is_torch = package == "torch" or (callable(value) and _package(value) == "torch")
     return "torch" if is_torch else "numba" if package == "numba" else None
+
+
+def _is_installed(value: Any) -> bool:
+    """Whether it is code of an installed package, other than those that are never read."""
+    if not isinstance(value, FunctionType | ModuleType | type) or _package(value) in _LIBRARIES:
+        return False
+    return "site-packages" in (getattr(sys.modules.get(_package(value)), "__file__", None) or "")
 
 
 def _package(value: Any) -> str:
