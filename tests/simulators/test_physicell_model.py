@@ -146,9 +146,9 @@ def test_a_prior_with_negative_rates_is_refused():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("cancer;damage;increases;apoptosis;1;1;4;0", "1 of the 8"),
+        ("cancer;damage;increases;apoptosis;1;1;4;0", "8 with commas"),
         ("cancer,damage,raises,apoptosis,1,1,4,0", "'raises'"),
-        ("cancer,damage,increases,apoptosis,high,1,4,0", "'high' in place of a number"),
+        ("cancer,damage,increases,apoptosis,NaN,1,4,0,", "'NaN' in place of a number"),
     ],
 )
 def test_a_malformed_rule_is_refused(line, cause):
@@ -193,7 +193,7 @@ RECOVERY = """
         "duration": path("cancer", "cycle", "duration", 0),
     }
     model = Model(executable, config, targets, measure=live_and_dead)
-    observed = model({"apoptosis": 1e-3, "duration": 720}, np.random.default_rng(1))
+    observed = model({"apoptosis": 5e-4, "duration": 720}, np.random.default_rng(1))
     prior = {"apoptosis": rd.LogUniform(1e-4, 1e-2), "duration": rd.Uniform(400, 2400)}
     method = rd.Auto() if int(budget) > 100 else rd.Rejection(keep=10)
     problem = rd.Problem(prior, model, observed)
@@ -241,7 +241,7 @@ def test_real_physicell_gives_back_two_parameters_through_a_kill_and_a_resume(sh
     assert set(run.failures.status) <= {"crash"}
     assert run.n_failed < 0.05 * run.n_simulations
     low, high = run.posterior.quantile(0.005), run.posterior.quantile(0.995)
-    assert low.apoptosis < 1e-3 < high.apoptosis
+    assert low.apoptosis < 5e-4 < high.apoptosis
     assert low.duration < 720 < high.duration
     # The prior would pass that too, so the 90% intervals must be under half as wide as its own.
     low, high = run.posterior.quantile(0.05), run.posterior.quantile(0.95)

@@ -54,6 +54,7 @@ def test_numbers_and_names(text, value):
         ("a,b,c\n1,2,3\n4,5", "2 fields in line 3"),
         ("a,b\n", "no row of numbers"),
         ("1\n2\ndone\n", "'done' in line 3"),
+        ('a,b\n1,17\n2,"1,200"\n', "'1,200' among numbers in line 3"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ('a,b\n1,"2\n', "quotation mark"),
         ("a 1\na 2\n", "'a' twice"),

@@ -18,11 +18,16 @@ _START_OF_JSON = re.compile(r'\A\s*\[\s*(?:[-\d\[\]"]|null|NaN)|^[ \t]*(?:\[\s*)
 _POSITION_IN_R = re.compile(r"^ *\[\d+\] ", re.MULTILINE)
 _NAME_AND_VALUE = re.compile(r"([^\W\d][^,;=:\t]{0,99}?)(?: *[=:,\t] *| +)([^\s,;]+)")
 _FORTRAN_DOUBLE = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MISSING = {"", "na", "n/a", "null", "none", "missing"}
 
 
 class Unreadable(ProblemError):
     """Text is neither JSON nor a table. The message can follow the name of its source."""
+
+
+class _Columns(dict[str, Any]):
+    """A table with a header."""
 
 
 class _Row(NamedTuple):
@@ -44,7 +49,7 @@ def parse_printed(text: str, index: str | None = None) -> Any:
         text = _POSITION_IN_R.sub("", text).replace("\n", " ")
     start = _START_OF_JSON.search(text)
     value = _from_json(text, start.start()) if start else _from_table(text, index)
-    return value if index is None else _indexed(value, index)
+    return value if index is None and not isinstance(value, _Columns) else _as_frame(value, index)
 
 
 def _from_json(text: str, start: int) -> Any:
@@ -91,7 +96,7 @@ def _from_table(text: str, index: str | None) -> Any:
         raise Unreadable(f"has text but no row of numbers under it: {lines[rows[0].line]!r:.80}")
     if any(value is not None and cell for value, cell in zip(first, rows[0].cells, strict=True)):
         raise Unreadable(f"begins with neither a header nor numbers: {lines[rows[0].line]!r:.80}")
-    return _frame(rows[0].cells, rows[1:], has_decimal_commas)
+    return _columns(rows[0].cells, rows[1:], has_decimal_commas)
 
 
 def _named_values(lines: dict[int, str]) -> dict[str, float] | None:
@@ -136,23 +141,26 @@ def _bare_numbers(rows: list[_Row], has_decimal_commas: bool) -> Any:
     return numbers.item() if numbers.size == 1 else numbers.squeeze()
 
 
-def _frame(header: list[str], rows: list[_Row], has_decimal_commas: bool) -> Any:
-    import pandas as pd
-
+def _columns(header: list[str], rows: list[_Row], has_decimal_commas: bool) -> _Columns:
     # R's write.table numbers its rows in a column that the header leaves out.
     if len(rows[0].cells) == len(header) + 1 and all(
         row.cells[0] == str(i) for i, row in enumerate(rows, 1)
     ):
         header = ["", *header]
     _require_width(rows, len(header))
-    columns: dict[str, Any] = {}
+    columns = _Columns()
     for name, cells in zip(header, zip(*(row.cells for row in rows), strict=True), strict=True):
         if name in columns:
             raise Unreadable(f"has two columns named {name!r}")
         values = [_number(cell, has_decimal_commas) for cell in cells]
+        if None in values and any(value is not None and math.isfinite(value) for value in values):
+            # Such as "1,200", or the stars of an overflow. As text, the column would sort wrongly.
+            for row, cell, value in zip(rows, cells, values, strict=True):
+                if value is None and not any(map(str.isalpha, cell)):
+                    raise Unreadable(f"has {cell!r:.40} among numbers in line {row.line}")
         if name:
             columns[name] = list(cells) if None in values else np.array(values, float)
-    return pd.DataFrame(columns)
+    return columns
 
 
 def _require_width(rows: list[_Row], width: int) -> None:
@@ -173,18 +181,22 @@ def _number(cell: str, has_decimal_commas: bool = False) -> float | None:
         return _number(_FORTRAN_DOUBLE.sub("e", cell)) if _FORTRAN_DOUBLE.search(cell) else None
 
 
-def _indexed(value: Any, index: str) -> Any:
+def _as_frame(table: Any, index: str | None) -> Any:
+    """Made in one call, since each of pandas's costs a good part of starting a program."""
     import pandas as pd
 
+    if index is None:
+        return pd.DataFrame(table)
+    columns = dict(table) if hasattr(table, "keys") else {}
+    if index not in columns:
+        raise Unreadable(f"has no column {index!r}.{suggestion(index, columns)}")
     try:
-        frame = pd.DataFrame(value)
-    except ValueError:
-        raise Unreadable(f"is no table, so it has no column {index!r}") from None
-    if index not in frame:
-        raise Unreadable(f"has no column {index!r}.{suggestion(index, frame.columns)}")
-    labels = frame.pop(index)
-    if labels.dtype.kind == "f" and (labels % 1 == 0).all():
-        labels = labels.astype(int)
-    elif labels.dtype.kind not in "fiu" and labels.astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
-        labels = pd.to_datetime(labels, format="ISO8601")
-    return frame.set_index(labels)
+        labels: Any = np.asarray(columns.pop(index))
+        if labels.dtype.kind == "f" and np.isfinite(labels).all() and not (labels % 1).any():
+            labels = labels.astype(int)
+        elif labels.dtype.kind in "OU" and all(_DATE.match(str(label)) for label in labels):
+            labels = pd.to_datetime(labels, format="ISO8601")
+        arrays = {name: np.asarray(column) for name, column in columns.items()}
+        return pd.DataFrame(arrays, pd.Index(labels, name=index))
+    except (TypeError, ValueError) as error:
+        raise Unreadable(f"is no table with a row for each {index!r}: {error}") from None

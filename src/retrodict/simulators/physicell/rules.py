@@ -1,6 +1,7 @@
 """PhysiCell's rules file: one rule a line, in eight columns."""
 
 import csv
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,10 +18,12 @@ def read_rules(file: Path) -> list[Rule]:
     for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not line.strip(" \t,") or line.lstrip().startswith("//"):
             continue
-        cells = next(csv.reader([line], delimiter="," if "," in line else "\t"))
-        rule = [cell.strip() for cell in cells]
-        if len(rule) != 8 or not all(rule):
-            fault = f"has {sum(map(bool, rule))} of the 8 comma-separated columns"
+        cells = next(csv.reader([line.rstrip(" \t,")], delimiter="," if "," in line else "\t"))
+        rule = [cell.replace("\N{NO-BREAK SPACE}", " ").strip() for cell in cells]
+        if len(rule) != 8:
+            fault = f"has {len(rule)} columns, where a rule has 8 with commas between them"
+        elif not all(rule):
+            fault = f"has nothing in column {rule.index('') + 1}"
         elif rule[2] not in DIRECTIONS:
             fault = f"has {rule[2]!r} in its third column"
         elif texts := [cell for cell in rule[4:] if not is_number(cell)]:
@@ -60,7 +63,6 @@ def cells_at(rulesets: Mapping[str, list[Rule]], place: RulePlace) -> list[tuple
 
 def is_number(text: str) -> bool:
     try:
-        float(text)
+        return text.isascii() and math.isfinite(float(text))
     except ValueError:
         return False
-    return True
