@@ -107,6 +107,14 @@ def test_the_example_in_perl_recovers_its_truth(retrodict):
         assert abs(posterior[name]["mean"] - truth) < 3 * posterior[name]["sd"] < truth
 
 
+def test_check_times_a_batched_simulator_on_a_block(retrodict):
+    model = (
+        "def simulate(params, rng):\n    print(len(params['theta']))\n    return params['theta']"
+    )
+    file, _ = project(PROBLEM.replace("[observed]", "batched = true\n[observed]"), model)
+    assert retrodict("check", file).err.split() == ["1", "1", "256"]
+
+
 def test_the_demo_problem_is_sound(retrodict):
     facts = retrodict("check", f"{EXAMPLES}/influenza.py:problem", "--budget", 500, "--json").json
     assert facts["summaries"]["in_bed[5]"]["observed"] == 298

@@ -207,13 +207,17 @@ def test_a_physicell_project():
     text = f"""[simulator.physicell]
         executable = "{executable}"
         config = "{config}"
-        targets.a = ["cancer", "apoptosis", "rate"]
+        targets.a = [
+            ["cancer", "apoptosis", "rate"],
+            {{ rule = ["cancer", "damage", "increases", "apoptosis", "half_max"] }},
+        ]
         fixed = [{{ path = ["overall", "max_time"], value = 120 }}]
         measure = {{ count_series = {{ cell_types = ["cancer"] }} }}"""
+    rule = rd.physicell.rule("cancer", "damage", "increases", "apoptosis", "half_max")
     expected = rd.physicell.Model(
         executable,
         config,
-        {"a": rd.physicell.path("cancer", "apoptosis", "rate")},
+        {"a": [rd.physicell.path("cancer", "apoptosis", "rate"), rule]},
         {"overall/max_time": 120},
         rd.physicell.count_series(["cancer"]),
     )

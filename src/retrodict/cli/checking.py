@@ -17,7 +17,7 @@ from retrodict.engine.options import Options
 from retrodict.engine.runner import describe_call, explain
 from retrodict.engine.signals import Signals
 from retrodict.errors import SimulationError
-from retrodict.problem.batching import Batched
+from retrodict.problem.batching import gives_blocks
 from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Points, Proposal
 from retrodict.store.folder import DiskFolder, MemoryFolder
@@ -27,6 +27,7 @@ from retrodict.store.seeds import Seeds
 
 # A trial this quick is repeated: its first call may have been compiling or loading.
 _QUICK_SECONDS = 5.0
+_COMPILING_SECONDS = 60.0
 _MOST_ROWS = 256
 
 
@@ -76,8 +77,8 @@ def check(job: Job) -> dict[str, Any]:
 
 def _try(problem: Problem, seeds: Seeds, options: Options) -> _Trial:
     prior, journal, signals = problem.joint_prior, Journal(MemoryFolder()), Signals()
-    is_batched = isinstance(problem.simulator, Batched)
-    rows = min(getattr(problem.simulator, "block_size", 1), _MOST_ROWS)
+    rows = min(getattr(problem.simulator, "block_size", _MOST_ROWS), _MOST_ROWS)
+    in_blocks = gives_blocks(problem.simulator)
     options = replace(options, workers=1, on_failure="reject")
     budget = 10 * _MOST_ROWS * problem.replicates  # never reached, so that it judges no failure
     engine = Engine(problem, journal, seeds, budget, options, signals, lambda: None)
@@ -99,13 +100,15 @@ def _try(problem: Problem, seeds: Seeds, options: Options) -> _Trial:
                     f"The trial failed, in {call}:\n{explain(failure)}\n"
                     "If the simulator is meant to fail at some parameters, try another --seed."
                 )
-        if seconds * problem.replicates < _QUICK_SECONDS:
-            again, seconds = simulate(rows if is_batched and seconds * rows < 600 else 1)
+        if seconds * problem.replicates < (_COMPILING_SECONDS if in_blocks else _QUICK_SECONDS):
+            again, seconds = simulate(1)
             if (again == summaries).all():
                 notes.append(
                     "Another seed gave the very same summaries. If the model is random, make sure "
                     "that it uses {seed} or `rng`."
                 )
+        if in_blocks and seconds * rows * problem.replicates < _COMPILING_SECONDS:
+            _, seconds = simulate(rows)
     if journal.ignored:
         notes.append(f"Not in the data, and so not compared: {', '.join(sorted(journal.ignored))}.")
     values = {name: column.tolist()[0] for name, column in prior.table(prior.values(point)).items()}

@@ -9,7 +9,7 @@ import numpy as np
 from retrodict.arrays import Array, Floats
 from retrodict.errors import ProblemError, suggestion
 from retrodict.names import find_name
-from retrodict.problem.batching import Batched, as_batch_of_one, row_of
+from retrodict.problem.batching import Batched, as_batch_of_one, gives_blocks, row_of
 from retrodict.problem.layout import LayoutError
 from retrodict.problem.observations import Observations
 from retrodict.problem.rows import RowMatcher, UnusableOutput
@@ -175,8 +175,7 @@ class Aligned:
         return cls(earlier.cut, earlier.summary) if isinstance(earlier, cls) else None
 
     def for_simulator(self, simulator: Any) -> Callable[[Any], Any]:
-        gives_blocks = isinstance(simulator, Batched) or getattr(simulator, "gives_blocks", False)
-        if gives_blocks and isinstance(self.summary, Batched | None):
+        if gives_blocks(simulator) and isinstance(self.summary, Batched | None):
             return Batched(replace(self, many=True, keeps_others=self.summary is None))
         return replace(self, keeps_others=self.summary is None)
 

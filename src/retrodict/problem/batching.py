@@ -48,6 +48,11 @@ def batched(
     return Batched(function, block_size)
 
 
+def gives_blocks(simulator: Any) -> bool:
+    """Whether many points are simulated by one call: of a batched function, or a compiled loop."""
+    return isinstance(simulator, Batched) or getattr(simulator, "gives_blocks", False)
+
+
 def as_dicts(values: Values) -> Iterator[dict[str, Any]]:
     """One dict per point, of Python numbers and of arrays and lists that the receiver may alter."""
     rows = zip(*map(_one_by_one, values.values()), strict=True)
