@@ -5,8 +5,13 @@ from . import sbml as sbml
 from . import summaries as summaries
 from .adjusting import adjust as adjust
 from .calibration import calibrate as calibrate
+from .checks.choice.comparing import compare_models as compare_models
+from .checks.choice.result import ModelComparison as ModelComparison
+from .checks.choice.result import load_comparison as load_comparison
 from .checks.influence import Sensitivity as Sensitivity
 from .checks.influence import sensitivity as sensitivity
+from .checks.likelihood import shrinkage_sensitivity as shrinkage_sensitivity
+from .checks.likelihood import synthetic_loglik as synthetic_loglik
 from .cli.problem_file import read_problem as read_problem
 from .data.reading import read_data as read_data
 from .errors import Error as Error

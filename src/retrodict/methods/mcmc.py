@@ -150,7 +150,7 @@ class MCMC(Method[State]):
         pilot, tolerance = state["pilot"], self._tolerance(state["units"], context)
         assert pilot["stage"] is not None
         walks = self.moves == "random_walk" or pilot["stage"]["moves"] % 4 == 3
-        pilot = tempering.move(pilot, tolerance, context, walks=walks)
+        pilot, _ = tempering.move(pilot, tolerance, context, walks=walks)
         if not tempering.has_mixed(pilot, _MEMORY, _MOST_MOVES):
             return state | {"pilot": pilot}
         is_low_enough = pilot["level"] <= (self.epsilon or 0.0) or (

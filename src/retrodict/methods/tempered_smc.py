@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 import numpy as np
-from scipy.special import chdtri
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, SettingsError, number_within, one_of, whole_number
 from retrodict.methods.base import BUDGET_SPENT, Estimate, Method, Stop, require_enough_particles
 from retrodict.methods.context import Context
 from retrodict.methods.metropolis import tempering
-from retrodict.methods.metropolis.convergence import chains_disagree, convergence
+from retrodict.methods.metropolis.convergence import chains_disagree, of_populations
+from retrodict.methods.metropolis.likelihood import Walkers
 from retrodict.methods.metropolis.moves import MOVES
 from retrodict.methods.metropolis.nearness import SoftKernel, prior_batch
+from retrodict.methods.metropolis.recycling import recycle, recycled_draws
 from retrodict.methods.metropolis.tempering import Population
 from retrodict.methods.tolerance import fit_units, nothing_to_accept, tolerance_not_reached
 from retrodict.problem.definition import Problem
@@ -27,7 +28,8 @@ _POWERS = {"gaussian": 2, "laplace": 1}
 # The correlation with a stage's start that its moves may leave: little in the last stage.
 _MEMORY, _LAST_MEMORY = 0.5, 0.1
 _POINTS_PER_PARTICLE = 120
-_COLLAPSED_BELOW = 0.15
+# The particles' worth, as a share of their number, when copies count as one.
+_LEAST_WORTH, _COLLAPSED_BELOW = 0.3, 0.15
 _CURE = "Raise epsilon, leave out summaries that add only noise, or raise population and max_moves."
 
 
@@ -37,7 +39,8 @@ class State(TypedDict):
     epsilon: Floats
     units: Units | None
     stages: int
-    least_ess_fraction: float
+    least_worth: float
+    recycled: Walkers
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class TemperedSMC(Method[State]):
     The kernel is exp(−ρ²/2) or exp(−ρ). Without a `distance` in the problem it is a product over
     the summaries, with ρ = |simulated − observed| / ε for each. With one, ρ = distance / ε, and a
     distance that has scales to fit gets them once, from the prior's simulations.
+
+    With independent moves, the posterior is all the proposals of the last stage, weighted by
+    importance. That stage goes on until they are worth as many draws as there are particles.
 
     Args:
         epsilon: a number; or, without a `distance`, one for each summary, in a list or by name.
@@ -127,7 +133,8 @@ class TemperedSMC(Method[State]):
             epsilon=np.array(self.epsilon, float),
             units=None,
             stages=0,
-            least_ess_fraction=1.0,
+            least_worth=1.0,
+            recycled={},
         )
 
     def stop(self, state: State, context: Context) -> Stop | None:
@@ -148,50 +155,69 @@ class TemperedSMC(Method[State]):
             arrivals = self._kernel(state, context).read(batch, {}, context)
             return state | {"population": tempering.admit(population, arrivals)}
 
-        kernel = self._kernel(state, context)
+        kernel, walks = self._kernel(state, context), self.moves == "random_walk"
         if population["stage"] is None:
             level = tempering.next_power(population, self._goal(state), self.threshold)
-            state["population"] = population = tempering.climb(
-                population, kernel, level, context.rng
-            )
+            state["population"] = tempering.climb(population, kernel, level, context.rng)
+            state["recycled"] = {}
         context.status = {"beta": self._beta(state)}
-        population = tempering.move(population, kernel, context, walks=self.moves == "random_walk")
-        memory = _LAST_MEMORY if self._beta(state) >= 1 else _MEMORY
-        if tempering.has_mixed(population, memory, self.max_moves):
-            fraction = tempering.statistics(population)["ess_fraction"]
-            state["least_ess_fraction"] = min(state["least_ess_fraction"], fraction)
+        state["population"], sweep = tempering.move(
+            state["population"], kernel, context, walks=walks
+        )
+        if self._beta(state) >= 1 and not walks:
+            state["recycled"] = recycle(state["recycled"], sweep, self.chains, context.rng)
+        if self._has_moved_enough(state):
+            draws = self._draws(state)
+            context.end_stage(self._row(state, draws), draws)
+            state["population"] = population = state["population"] | {"stage": None}
+            state["least_worth"] = min(state["least_worth"], _worth(population))
             state["stages"] += 1
-            population = tempering.end_stage(population, self._row(state), context)
-        return state | {"population": population}
+        return state
 
     def conclude(self, state: State, context: Context) -> Estimate:
-        population, row = state["population"], self._row(state)
-        if not (walkers := population["walkers"]):
+        population = state["population"]
+        if not population["walkers"]:
             raise nothing_to_accept()
-        row |= tempering.statistics(population)
-        n, ess, findings = len(walkers["z"]), row["ess"], []
-        labels = {"point": walkers["point"]}
+        draws = self._draws(state)
+        row, findings = self._row(state, draws), []
         details: dict[str, Any] = {"log_evidence": population["log_evidence"]}
         if self._beta(state) < 1:
-            wanted = self.epsilon if isinstance(self.epsilon, float) else 1.0
-            findings.append(tolerance_not_reached(wanted, row["epsilon"]))
-        if (fraction := min(state["least_ess_fraction"], row["ess_fraction"])) < _COLLAPSED_BELOW:
-            findings.append(_collapsed(fraction, row))
-        if not tempering.missing(population):
-            labels["chain"] = np.arange(n) * self.chains // n
-        if "chain" in labels and self.chains > 1:
-            judged = convergence(walkers["z"], self.chains, context.prior)
-            details["r_hat"], excess = (
-                judged.r_hat,
-                _excess_variance(walkers["z"], self.chains, ess),
-            )
+            findings.append(tolerance_not_reached(self._tolerance, row["epsilon"]))
+        if (worth := min(state["least_worth"], row["ess_fraction"])) < _COLLAPSED_BELOW:
+            findings.append(_collapsed(worth, row["acceptance_rate"]))
+        if self.chains > 1 and "chain" in draws.labels:
+            each = population["size"] // self.chains
+            judged, excess = of_populations(draws, each, context.prior, context.rng)
             if judged.disputed or excess > 1:
                 names = judged.disputed or [max(judged.r_hat, key=judged.r_hat.__getitem__)]
                 findings.append(chains_disagree(judged.r_hat, names, _CURE))
-            ess = max(ess / excess, 1.0)
+            details["r_hat"], draws = judged.r_hat, replace(draws, ess=max(row["ess"] / excess, 1))
         is_open = population["stage"] is not None or not state["stages"]
-        draws = Draws(walkers["z"], np.ones(n), ess, labels)
         return Estimate(draws, row["epsilon"], findings, row if is_open else None, details)
+
+    def _has_moved_enough(self, state: State) -> bool:
+        population = state["population"]
+        assert population["stage"] is not None
+        if population["stage"]["moves"] >= self.max_moves:
+            return True
+        if state["recycled"]:
+            return (recycled_draws(state["recycled"]).ess or 0) >= population["size"]
+        memory = _LAST_MEMORY if self._beta(state) >= 1 else _MEMORY
+        has_mixed = tempering.has_mixed(population, memory, self.max_moves)
+        return has_mixed and _worth(population) >= _LEAST_WORTH
+
+    def _draws(self, state: State) -> Draws:
+        """The particles, or the last stage's jumps once those are worth more."""
+        walkers = state["population"]["walkers"]
+        n, ess = len(walkers["z"]), tempering.effective_walkers(walkers)
+        if state["recycled"] and len(np.unique(state["recycled"]["chain"])) == self.chains:
+            recycled = recycled_draws(state["recycled"])
+            if (recycled.ess or 0) > ess:
+                return recycled
+        labels = {"point": walkers["point"]}
+        if not tempering.missing(state["population"]):
+            labels["chain"] = np.arange(n) * self.chains // n
+        return Draws(walkers["z"], np.ones(n), ess, labels)
 
     def _distance(self, state: State, context: Context) -> Distance:
         product = Euclidean if self.kernel == "gaussian" else Manhattan
@@ -210,28 +236,29 @@ class TemperedSMC(Method[State]):
     def _beta(self, state: State) -> float:
         return state["population"]["level"] / self._goal(state)
 
-    def _row(self, state: State) -> dict[str, Any]:
-        """Where ε is one for each summary, the tolerance is a multiple of those."""
-        beta, evidences = self._beta(state), state["population"]["log_evidence"]
-        epsilon = self.epsilon if isinstance(self.epsilon, float) else 1.0
+    @property
+    def _tolerance(self) -> float:
+        """Where ε is one for each summary, tolerances are multiples of those."""
+        return self.epsilon if isinstance(self.epsilon, float) else 1.0
+
+    def _row(self, state: State, draws: Draws) -> dict[str, Any]:
+        beta, population = self._beta(state), state["population"]
         return {
             "beta": beta,
-            "epsilon": epsilon / beta ** (1 / _POWERS[self.kernel]) if beta else math.inf,
-            "log_evidence": float(log_sum_exp(evidences)) - math.log(len(evidences)),
+            "epsilon": self._tolerance / beta ** (1 / _POWERS[self.kernel]) if beta else math.inf,
+            "log_evidence": float(log_sum_exp(population["log_evidence"])) - math.log(self.chains),
+            **tempering.statistics(population, draws.ess),
         }
 
 
-def _excess_variance(z: Floats, chains: int, ess: float) -> float:
-    """How many times more the chains' means vary than `ess` implies; 1 if chance explains it."""
-    between = z.reshape(chains, -1, z.shape[1]).mean(axis=1).var(axis=0)
-    chi_square = ess * float(np.max(between / np.maximum(z.var(axis=0), 1e-300)))
-    return chi_square / (chains - 1) if chi_square > chdtri(chains - 1, 2e-4 / z.shape[1]) else 1.0
+def _worth(population: Population) -> float:
+    return tempering.worth_of_copies(population["walkers"]) / population["size"]
 
 
-def _collapsed(fraction: float, row: dict[str, Any]) -> Finding:
+def _collapsed(worth: float, acceptance_rate: float) -> Finding:
     return Finding(
         "particles_collapsed",
-        f"The particles collapsed into copies of a few: at the worst stage they were worth "
-        f"{fraction:.1%} of their number, and {row['distinct']:,} are distinct at the end. Too few "
-        f"moves were accepted, so the posterior may be too narrow or misplaced. {_CURE}",
+        f"The particles collapsed into copies of a few, and at the worst stage were worth "
+        f"{worth:.1%} of their number. The last stage accepted {acceptance_rate:.1%} of its moves. "
+        f"The posterior may be too narrow or misplaced. {_CURE}",
     )

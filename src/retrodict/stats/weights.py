@@ -56,3 +56,10 @@ def systematic_resample(weights: Floats, n: int, rng: np.random.Generator) -> In
     positions = (rng.random() + np.arange(n)) * (cumulative[-1] / n)
     indices = np.searchsorted(cumulative, positions, side="right")
     return rng.permutation(np.minimum(indices, len(weights) - 1))
+
+
+def share_errors(shares: Floats, relative_errors: Floats) -> Floats:
+    """The standard errors of terms over their sum, from the terms' own independent errors."""
+    variances = (shares * relative_errors) ** 2
+    others = np.maximum(variances.sum() - variances, 0.0)
+    return np.asarray(np.sqrt((1 - shares) ** 2 * variances + shares**2 * others))

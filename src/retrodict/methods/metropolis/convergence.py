@@ -4,14 +4,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from retrodict.arrays import Floats
 from retrodict.errors import listing
 from retrodict.problem.prior import Prior
 from retrodict.results.findings import Finding
+from retrodict.results.posterior import Draws
 from retrodict.stats.chains import effective_draws, r_hat
+from retrodict.stats.weights import systematic_resample
 
 _LARGEST_R_HAT = 1.05
+_FALSE_ALARMS = 2e-4
 
 
 class Convergence(NamedTuple):
@@ -34,6 +38,25 @@ def convergence(z: Floats, chains: int, prior: Prior) -> Convergence:
             result.r_hat[parameter.name] = r_hat(values.reshape(chains, -1))
             result.ess[parameter.name] = effective_draws(values.reshape(chains, -1))
     return result
+
+
+def of_populations(
+    draws: Draws, each: int, prior: Prior, rng: np.random.Generator
+) -> tuple[Convergence, float]:
+    """For weighted draws with chain labels. Also how many times more the chains' means vary than
+    the draws' ESS implies, or 1 if chance explains it.
+    """
+    chains = [np.flatnonzero(draws.labels["chain"] == c) for c in np.unique(draws.labels["chain"])]
+    rows = np.concatenate(
+        [own[systematic_resample(draws.weights[own], each, rng)] for own in chains]
+    )
+    means = [np.average(draws.z[own], axis=0, weights=draws.weights[own]) for own in chains]
+    ratios = np.var(means, axis=0) / np.maximum(draws.z[rows].var(axis=0), 1e-300)
+    chi_square, freedom = float(ratios.max()) * (draws.ess or 0), len(chains) - 1
+    is_chance = chi_square < chdtri(freedom, _FALSE_ALARMS / len(ratios))
+    return convergence(
+        draws.z[rows], len(chains), prior
+    ), 1.0 if is_chance else chi_square / freedom
 
 
 def chains_disagree(r_hats: dict[str, float], names: list[str], cure: str) -> Finding:

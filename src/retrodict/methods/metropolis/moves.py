@@ -65,6 +65,9 @@ class Sweep(NamedTuple):
     pool: Walkers
     trace: Ints
     accepted: int
+    # For each row of the pool: whose it is, and the log of the target over the jumps' density.
+    owners: Ints
+    log_weights: Floats
 
 
 def sweep(
@@ -111,7 +114,8 @@ def sweep(
         merit = log_target if walks and not move else log_weight
         trace[move] = current = np.where(merit[rows] + slack[move] > merit[current], rows, current)
     accepted = int((trace == offered.reshape(count, n)).sum())
-    return Sweep(likelihood.refresh(take_rows(pool, current), level, rng), pool, trace, accepted)
+    moved = likelihood.refresh(take_rows(pool, current), level, rng)
+    return Sweep(moved, pool, trace, accepted, owners, log_weight[:-1])
 
 
 def _propose(moves: Moves, z: Floats, walks: bool, jumps: int, rng: np.random.Generator) -> Floats:

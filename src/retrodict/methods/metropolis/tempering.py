@@ -12,7 +12,7 @@ import numpy as np
 from retrodict.arrays import Floats, Ints
 from retrodict.methods.context import Context
 from retrodict.methods.metropolis.likelihood import Likelihood, Walkers, stacked
-from retrodict.methods.metropolis.moves import Moves, fit_moves, sweep
+from retrodict.methods.metropolis.moves import Moves, Sweep, fit_moves, sweep
 from retrodict.problem.batching import take_rows
 from retrodict.results.posterior import Draws
 from retrodict.stats.weights import effective_size, log_sum_exp, normalise, systematic_resample
@@ -127,7 +127,7 @@ def climb(
 
 def move(
     population: Population, likelihood: Likelihood, context: Context, *, walks: bool
-) -> Population:
+) -> tuple[Population, Sweep]:
     """One Metropolis move of every walker: a random step, or else an independent jump."""
     population, stage = population.copy(), population["stage"]
     assert stage is not None
@@ -145,7 +145,7 @@ def move(
         start=stage["start"], moves=stage["moves"] + 1, accepted=stage["accepted"] + result.accepted
     )
     context.status["acceptance"] = result.accepted / population["size"]
-    return population
+    return population, result
 
 
 def has_mixed(population: Population, memory: float, most_moves: int) -> bool:
@@ -159,11 +159,11 @@ def has_mixed(population: Population, memory: float, most_moves: int) -> bool:
     return stage["moves"] >= most_moves or bool(1 - forgotten.mean() <= memory)
 
 
-def statistics(population: Population) -> dict[str, Any]:
+def statistics(population: Population, ess: float | None = None) -> dict[str, Any]:
     """The part of a row of `run.stages` that every population has."""
     stage, walkers = population["stage"], population["walkers"]
     moves, accepted = (stage["moves"], stage["accepted"]) if stage else (0, 0)
-    ess = effective_walkers(walkers)
+    ess = effective_walkers(walkers) if ess is None else ess
     return {
         "moves": moves,
         "acceptance_rate": accepted / (moves * population["size"]) if moves else math.nan,
@@ -183,12 +183,16 @@ def as_draws(walkers: Walkers, ess: float) -> Draws:
     return Draws(walkers["z"], np.ones(len(walkers["z"])), ess)
 
 
+def worth_of_copies(walkers: Walkers) -> float:
+    return effective_size(np.unique(walkers["point"], return_counts=True)[1].astype(float))
+
+
 def effective_walkers(walkers: Walkers) -> float:
     """Copies count as one, and relatives as less than strangers if they still lie together.
 
     Summing deviations by ancestor gives the variance of a mean (Olsson and Douc 2019).
     """
-    sizes = [effective_size(np.unique(walkers["point"], return_counts=True)[1].astype(float))]
+    sizes = [worth_of_copies(walkers)]
     deviations = walkers["z"] - walkers["z"].mean(axis=0)
     for ancestors in walkers["lineage"].T:
         families: Ints = np.unique(ancestors, return_inverse=True)[1]

@@ -155,7 +155,8 @@ def _temper(plan: Plan, state: State, context: Context) -> State:
         search = tempering.climb(search, likelihood, beta, context.rng)
     assert search["stage"] is not None
     walks = not plan.jumps or search["stage"]["moves"] % 3 == 2
-    state["search"] = search = tempering.move(search, likelihood, context, walks=walks)
+    search, _ = tempering.move(search, likelihood, context, walks=walks)
+    state["search"] = search
     if tempering.has_mixed(search, _MEMORY, _MOST_MOVES):
         is_slow = tempering.statistics(search)["acceptance_rate"] < _SUSPICIOUS_ACCEPTANCE
         state["search"] = tempering.end_stage(search, {"phase": "search", **row(state)}, context)
