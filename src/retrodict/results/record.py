@@ -48,7 +48,9 @@ class Result:
         return self.stop_reason != UNFINISHED
 
     def save(self, folder: Folder) -> None:
-        folder.replace(RESULT, codecs.to_json(asdict(self), indent=1))
+        # Saved at every stage, when `asdict` would copy every cell of every earlier one.
+        parts = {"stages": [*map(vars, self.stages)], "findings": [*map(asdict, self.findings)]}
+        folder.replace(RESULT, codecs.to_json(vars(self) | parts, indent=1))
 
     @classmethod
     def read(cls, folder: Folder) -> "Result":

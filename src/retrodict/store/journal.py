@@ -1,6 +1,7 @@
 """Every batch of points, written before it is sent, and every result, written as it arrives."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,6 +65,7 @@ class Journal:
         self._folder = folder
         self._log = Log(folder, repair=repair)
         self._latest_proposal: tuple[str, Proposal] = (_PRIOR, Proposal())
+        self._recent_proposals: deque[tuple[str, Proposal]] = deque(maxlen=8)
         self.records: list[BatchRecord] = []
         self.finished = self.failed = 0
         self.simulator_seconds = 0.0
@@ -152,8 +154,10 @@ class Journal:
         if name in (None, _PRIOR):
             return Proposal() if name else None
         if name != self._latest_proposal[0]:
-            arrays = codecs.from_npz(self._folder.read(name))
-            self._latest_proposal = (name, Proposal.from_arrays(arrays))
+            proposal = dict(self._recent_proposals).get(name) or Proposal.from_arrays(
+                codecs.from_npz(self._folder.read(name))
+            )
+            self._latest_proposal = (name, proposal)
         return self._latest_proposal[1]
 
     def parameters(self, batch: int) -> dict[str, Array]:
@@ -222,6 +226,7 @@ class Journal:
             name = f"proposals/{len(self.records):06}.npz"
             self._folder.replace(name, codecs.to_npz(arrays))
             self._latest_proposal = (name, proposal)
+            self._recent_proposals.append(self._latest_proposal)
         return name
 
     def _admit(self, entry: Entry) -> None:
