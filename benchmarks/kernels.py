@@ -108,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
     parser.add_argument("--problem", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--row", nargs="+", choices=variants(), default=list(variants()))
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     chosen = parser.parse_args()
 
     records = Records("kernels")
