@@ -30,7 +30,7 @@ def test_inline_draws_are_those_of_sfc64_and_exponential_into_the_tail():
         for i in range(10):
             state, fractions[i] = uniform(state)
         for i in range(n):
-            state, waits[i] = exponential(state, rng)
+            state, waits[i] = exponential(state)
         return first, fractions, waits
 
     first, fractions, waits = draw(np.random.default_rng(1), 4_000_000)

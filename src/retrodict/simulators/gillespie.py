@@ -14,8 +14,8 @@ from retrodict.simulators.inline_draws import exponential, inner, state_from, un
 _FINISHED, _TOO_MANY_EVENTS, _BAD_PROPENSITY, _BAD_COUNT = range(4)
 # Counts that were worked out from concentrations are off in their last digits.
 _ROUNDING = 1e-12
-# Stepping this many counts is quicker than looking up which of them change.
-_FEW_SPECIES = 8
+# Up to so many reactions times species, arithmetic on all is quicker than looking up the change.
+_SMALL_NETWORK = 40
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ def simulator_of(network: Network, times: Floats, max_events: int, start: Any) -
 
 def _direct_method(network: Network, times: Floats, max_events: int) -> Any:
     accumulate, jump, observe = map(inner, _formulas(network, len(times)))
+    fire = inner(_firing(network))
     reactions, counts = len(network.propensities), network.counts
-    width, targets, steps = _change_tables(network)
 
     def make_whole(x: Any) -> bool:
         for i in range(counts):
@@ -97,27 +97,20 @@ def _direct_method(network: Network, times: Floats, max_events: int) -> Any:
             is_jump = jumps < len(jump_times) and jump_times[jumps] <= times[row]
             until = jump_times[jumps] if is_jump else times[row]
             while now < until:
-                total = accumulate(x, c, cumulative)
-                if not total < np.inf:
+                total, least = accumulate(x, c, cumulative)
+                if least < 0 or not total < np.inf:
                     return _BAD_PROPENSITY
                 # Waiting has no memory, so a wait that ends beyond `until` is simply dropped.
-                draws, wait = exponential(draws, rng)
+                draws, wait = exponential(draws)
                 now += wait / total
                 if not now < until:
                     break
                 events += 1
                 if events > max_events:
                     return _TOO_MANY_EVENTS
-                # Counting takes no branch, which would be mispredicted at every other event.
                 draws, fraction = uniform(draws)
-                threshold, reaction = fraction * total, 0
-                for j in range(reactions - 1):
-                    reaction += cumulative[j] <= threshold
-                for k in range(width):
-                    target = k if width == counts else targets[reaction, k]
-                    x[target] += steps[reaction, k]
-                    if x[target] < 0:
-                        return _BAD_COUNT
+                if fire(x, cumulative, fraction * total) < 0:
+                    return _BAD_COUNT
             now = until
             if is_jump:
                 if not jumps or jump_times[jumps - 1] < now:
@@ -143,7 +136,7 @@ def _formulas(network: Network, n_times: int) -> tuple[Any, Any, Any]:
             "least = a if a < least else least",
             f"cumulative[{j}] = total = total + a",
         ]
-    accumulate.append("return nan if least < 0 else total")
+    accumulate.append("return total, least")
 
     # A hundred equal doses are one branch.
     numbers: dict[str, list[int]] = {}
@@ -161,15 +154,35 @@ def _formulas(network: Network, n_times: int) -> tuple[Any, Any, Any]:
     )
 
 
-def _change_tables(network: Network) -> tuple[int, Any, Floats]:
-    """For each reaction, equally many counts and their steps. Some steps are zero, to fill up."""
-    width = network.counts if network.counts <= _FEW_SPECIES else max(map(len, network.changes))
-    targets = np.zeros((len(network.changes), width), np.intp)
-    for j, changes in enumerate(network.changes):
-        others = (i for i in range(network.counts) if i not in changes)
-        targets[j] = sorted([*changes, *(next(others) for _ in range(width - len(changes)))])
-    steps = [
-        [changes.get(i, 0) for i in row]
-        for changes, row in zip(network.changes, targets.tolist(), strict=True)
-    ]
-    return width, targets, np.array(steps, float).reshape(targets.shape)
+def _firing(network: Network) -> Any:
+    """A function that fires the reaction at a threshold, and gives the least count that it left.
+
+    It takes no branch on the reaction, which would be mispredicted at every other event.
+    """
+    changes, species = network.changes, range(network.counts)
+    if len(changes) * network.counts <= _SMALL_NETWORK:
+        # A count's step is that of the first reaction, corrected for each one that is passed.
+        lines = ["least = 0.0"]
+        for i in species:
+            rises = enumerate(np.diff([change.get(i, 0) for change in changes]).tolist())
+            terms = "".join(f" + {n}.0 * (cumulative[{j}] <= threshold)" for j, n in rises if n)
+            lines.append(f"x[{i}] = count = x[{i}] + {changes[0].get(i, 0)}.0{terms}")
+            lines.append("least = count if count < least else least")
+        return define("x, cumulative, threshold", [*lines, "return least"])
+
+    # Each reaction gets equally many counts to step, some of them by zero.
+    reactions, width = len(changes), max(map(len, changes))
+    targets, steps = np.zeros((reactions, width), np.intp), np.zeros((reactions, width))
+    for j, change in enumerate(changes):
+        targets[j, : len(change)], steps[j, : len(change)] = list(change), list(change.values())
+
+    def fire(x: Any, cumulative: Any, threshold: float) -> float:
+        reaction, least = 0, 0.0
+        for j in range(reactions - 1):
+            reaction += cumulative[j] <= threshold
+        for k in range(width):
+            x[targets[reaction, k]] += steps[reaction, k]
+            least = min(least, x[targets[reaction, k]])
+        return least
+
+    return fire

@@ -66,18 +66,16 @@ def uniform(state: Any) -> Any:
 
 
 @inner
-def exponential(state: Any, rng: Any) -> Any:
-    """The next state, and a draw by the ziggurat of Marsaglia and Tsang (2000).
-
-    One draw in 45 falls outside its layer's core, and is finished with `rng`.
-    """
-    state, bits = _advance(state)
-    layer = np.int64(bits & uint64(_LAYERS - 1))
-    x = _fraction(bits) * _WIDTHS[layer]
-    if x >= _WIDTHS[layer + 1]:
-        low, high = _HEIGHTS[layer], _HEIGHTS[layer + 1]
+def exponential(state: Any) -> Any:
+    """The next state, and a draw by the ziggurat of Marsaglia and Tsang (2000)."""
+    while True:
+        state, bits = _advance(state)
+        layer = np.int64(bits & uint64(_LAYERS - 1))
+        x = _fraction(bits) * _WIDTHS[layer]
+        if x < _WIDTHS[layer + 1]:
+            return state, x
+        state, fraction = uniform(state)
         if layer == 0:
-            x = _TAIL_START - np.log(1 - rng.random())
-        elif low + rng.random() * (high - low) >= np.exp(-x):
-            x = -np.log(1 - rng.random())
-    return state, x
+            return state, _TAIL_START - np.log(1 - fraction)
+        if _HEIGHTS[layer] + fraction * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < np.exp(-x):
+            return state, x

@@ -105,7 +105,8 @@ class Reactions(Compiled):
     def label(self, numbers: Floats) -> dict[str, Floats]:
         n = len(self.times)
         series = {name: numbers[..., i * n : (i + 1) * n] for i, name in enumerate(self.species)}
-        return {TIME: np.zeros((*numbers.shape[:-1], 1)) + self.times, **series}
+        times = self.times.copy() if numbers.ndim == 1 else np.tile(self.times, (len(numbers), 1))
+        return {TIME: times, **series}
 
     def prepare(self, params: Mapping[str, Any]) -> None:
         self._check_parameters(as_record(params).dtype)
