@@ -1,5 +1,6 @@
 """ELFI: its one-process client, batches the size of the population, and a pool on disk."""
 
+from functools import partial
 from pathlib import Path
 
 import elfi
@@ -9,12 +10,15 @@ from benchmarks.measuring import cpu_seconds
 from benchmarks.peers.tasks import Fit, Task
 
 
-def fit(task: Task, population: int, batched: bool, seed: int, folder: Path) -> Fit:
-    simulate = task.simulate_batch if batched else task.simulate
-
-    def simulator(*params, batch_size=1, random_state=None):
-        return simulate(random_state, *params)
-
+def fit(
+    task: Task,
+    population: int,
+    batched: bool,
+    seed: int,
+    folder: Path,
+    batch_size: int | None = None,
+) -> Fit:
+    simulator = partial(_simulate, task.simulate_batch if batched else task.simulate)
     start = cpu_seconds()
     model = elfi.ElfiModel()
     priors = [
@@ -30,12 +34,16 @@ def fit(task: Task, population: int, batched: bool, seed: int, folder: Path) -> 
     )
     distance = elfi.Distance("seuclidean", output, V=np.square(task.scale), name="distance")
     pool = elfi.ArrayPool([*task.bounds, "output"], name="pool", prefix=str(folder))
-    smc = elfi.SMC(distance, batch_size=population, seed=seed, pool=pool)
+    smc = elfi.SMC(distance, batch_size=batch_size or population, seed=seed, pool=pool)
     result = smc.sample(population, thresholds=list(task.epsilons), bar=False)
     pool.close()
     spent = cpu_seconds() - start
 
     return Fit(spent, result.n_sim, result.samples[next(iter(task.bounds))], result.weights)
+
+
+def _simulate(simulate, *params, batch_size=1, random_state=None):
+    return simulate(random_state, *params)
 
 
 def simulations_kept(folder: Path) -> int:

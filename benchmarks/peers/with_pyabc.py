@@ -13,7 +13,7 @@ from benchmarks.peers.tasks import Fit, Task
 logging.getLogger("ABC").setLevel(logging.WARNING)
 
 
-def fit(task: Task, population: int, batched: bool, seed: int, folder: Path) -> Fit:
+def fit(task: Task, population: int, batched: bool, seed: int, folder: Path, cores: int = 1) -> Fit:
     assert not batched, "pyABC calls its model with one point at a time"
     np.random.seed(seed)  # noqa: NPY002 - pyABC proposes from the global generator
     rng = np.random.default_rng(seed)
@@ -29,7 +29,9 @@ def fit(task: Task, population: int, batched: bool, seed: int, folder: Path) -> 
         lambda simulated, observed: math.hypot(*(simulated["s"] - observed["s"]) / scale),
         population_size=population,
         eps=pyabc.ListEpsilon(list(task.epsilons)),
-        sampler=pyabc.SingleCoreSampler(),
+        sampler=pyabc.MulticoreEvalParallelSampler(cores)
+        if cores > 1
+        else pyabc.SingleCoreSampler(),
     )
     abc.new(_database(folder), {"s": np.array(task.observed, dtype=float)})
     history = abc.run(max_nr_populations=len(task.epsilons))
