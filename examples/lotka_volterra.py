@@ -18,7 +18,7 @@ ecosystem = rd.Reactions(
     },
     initial={"prey": 71, "predator": 79},
     times=np.arange(1, 41),
-    # Without predators the prey multiply for ever. The data took some 10,000 events.
+    # Without predators the prey multiply for ever. The data took some thousands of events.
     max_events=100_000,
 )
 
