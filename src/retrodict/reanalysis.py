@@ -52,6 +52,7 @@ def recut(
         given = _OnSome(chosen, columns_named(summaries, run.target))
     with one_blas_thread():
         estimate = method.cut(run.batches, given, run.target)
+        estimate.details["recut"] = method.describe()
         if isinstance(given, _OnSome):
             estimate.details["compared"] = given.chosen
         again = with_estimate(run, estimate, _stored_values(run, estimate))

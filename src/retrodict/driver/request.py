@@ -8,9 +8,9 @@ import numpy as np
 
 from retrodict.engine.options import Options
 from retrodict.engine.runner import prepare
-from retrodict.errors import ProblemError, SettingsError, whole_number
+from retrodict.errors import SettingsError, whole_number
 from retrodict.methods.base import Method
-from retrodict.problem.definition import Problem
+from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.proposal import Proposal
 
 
@@ -30,8 +30,7 @@ class Request:
     bank: Any = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.problem, Problem):
-            raise ProblemError(f"The problem must be an rd.Problem, not {self.problem!r:.80}.")
+        as_problem(self.problem)
         if not isinstance(self.method, Method):
             raise SettingsError(
                 f"method must be settings such as rd.SMC(), not {self.method!r:.80}."

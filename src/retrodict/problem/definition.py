@@ -1,5 +1,6 @@
 """`Problem`: a prior, a simulator, the data and how they are compared."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -97,6 +98,10 @@ class Problem:
             raise ProblemError("The problem has no data: give observed or observed_summaries.")
         return self._target
 
+    @property
+    def has_data(self) -> bool:
+        return self._target is not None
+
     def replace(self, **changes: Any) -> "Problem":
         """The same problem with some arguments changed, such as other data."""
         arguments = {name: getattr(self, name) for name in inspect.signature(Problem).parameters}
@@ -105,6 +110,12 @@ class Problem:
         if self._aligned is not None and "summary" in changes:
             changes["summary"] = Aligned(self._aligned.cut, changes["summary"])
         return Problem(**(arguments | changes))
+
+    def aimed_at(self, summaries: Floats) -> "Problem":
+        """The same pipeline, with one row of summaries as its data."""
+        aimed = copy.copy(self)
+        aimed._target = Target(self.target.layout, summaries)
+        return aimed
 
     def combine(self, summaries: Floats, outputs: Callable[[int], Any]) -> Floats:
         """One row of summaries for each point's consecutive replicates; NaN if any failed."""
@@ -150,6 +161,12 @@ class Problem:
     def __repr__(self) -> str:
         data = "no data" if self._target is None else listing(self._target.names)
         return f"Problem(parameters: {listing(self.prior)}; summaries: {data})"
+
+
+def as_problem(value: Any) -> Problem:
+    if not isinstance(value, Problem):
+        raise ProblemError(f"The problem must be an rd.Problem, not {value!r:.80}.")
+    return value
 
 
 def _check_simulator(simulator: Any) -> None:

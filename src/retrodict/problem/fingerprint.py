@@ -30,7 +30,7 @@ _DISTRIBUTIONS: dict[str, type[Distribution]] = {
 def describe_problem(problem: Problem) -> dict[str, Any]:
     target = problem.target
     return {
-        "prior": {name: _describe_entry(e) for name, e in problem.joint_prior.entries.items()},
+        "prior": describe_prior(problem.joint_prior),
         "constraint": describe_code(problem.constraint),
         "simulator": describe_code(problem.simulator),
         "summary": describe_code(problem.summary),
@@ -43,6 +43,10 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
         "layout": target.layout.describe(),
         "observed": target.values.tolist(),
     }
+
+
+def describe_prior(prior: Prior) -> dict[str, Any]:
+    return {name: _describe_entry(entry) for name, entry in prior.entries.items()}
 
 
 def describe_distance(distance: Distance | None, target: Target) -> dict[str, Any] | None:

@@ -92,14 +92,16 @@ class Prior:
                 values[name] = distribution.from_normal(own if distribution.length else own[:, 0])
         for name, entry in self.entries.items():
             if isinstance(entry, Derived):
-                values[name] = _apply(entry.function, values, len(z), f"rd.Derived for {name!r}")
+                values[name] = apply_to_points(
+                    entry.function, values, len(z), f"rd.Derived for {name!r}"
+                )
         return {name: values[name] for name in self.entries}
 
     def feasible(self, z: Floats) -> Mask:
         """Which rows of `z` satisfy the constraint."""
         if self.constraint is None or not len(z):
             return np.ones(len(z), bool)
-        verdicts = _apply(self.constraint, self.values(z), len(z), "The constraint")
+        verdicts = apply_to_points(self.constraint, self.values(z), len(z), "The constraint")
         if verdicts.ndim != 1 or verdicts.dtype.kind not in "biu":
             raise ProblemError("The constraint must return True or False for each point.")
         return verdicts.astype(bool)
@@ -202,7 +204,7 @@ def _understood(name: str, entry: Any) -> Distribution | Derived | Tied | Fixed:
     return from_scipy(name, entry) if is_scipy_distribution(entry) else Fixed(entry)
 
 
-def _apply(function: Callable[[Any], Any], values: Values, n: int, what: str) -> Array:
+def apply_to_points(function: Callable[[Any], Any], values: Values, n: int, what: str) -> Array:
     try:
         if isinstance(function, Batched):
             results = np.asarray(function(as_block(values)))

@@ -16,7 +16,7 @@ def with_trial_layout(problem: Problem, seed: int = 0) -> Problem:
 
     The trial runs in this process, and is neither stored nor counted.
     """
-    if problem.observed is not None or problem.observed_summaries is not None:
+    if problem.has_data:
         return problem
     prior, rng = problem.joint_prior, np.random.default_rng(seed)
     cause: Exception | None = None
