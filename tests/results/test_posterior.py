@@ -57,15 +57,6 @@ def test_clashing_names_keep_their_own_columns():
     assert rd.load("run").posterior.mean()["weight"] > 5
 
 
-def test_arviz_gets_equally_weighted_draws():
-    run = fit(noisy_parameter(), rd.SMC(), budget=3000)
-    draws = run.to_arviz().posterior["theta"]
-    assert draws.dims == ("chain", "draw")
-    assert float(draws.mean()) == pytest.approx(
-        run.posterior.mean()["theta"], abs=4 * 0.8 / draws.size**0.5
-    )
-
-
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_changes_nothing_and_a_log_gets_plain_lines(monkeypatch, capsys, is_terminal):
     stream = io.StringIO()

@@ -17,6 +17,11 @@ def chain_rows(posterior: Posterior) -> list[Ints]:
     return [np.flatnonzero(labels == chain) for chain in np.unique(labels)]
 
 
+def is_accepted(posterior: Posterior) -> bool:
+    """Whether the particles are simply the simulations that met a tolerance."""
+    return "point" in posterior.draws.labels and "chain" not in posterior.draws.labels
+
+
 def is_markov(run: "Run") -> bool:
     """Whether each chain's rows are its steps in order, and not a population."""
     return "chain" in run.posterior.draws.labels and run.method["type"] != "TemperedSMC"

@@ -12,6 +12,7 @@ from retrodict.problem.target import Target
 from retrodict.results.run import Run
 from retrodict.stats.scales import constant_columns, robust_scale
 
+LEAST_SIMULATIONS = 20
 _NEAREST = 5
 _MOST_ROWS = 1000
 
@@ -83,10 +84,11 @@ class Comparison:
             return None
         if self._beyond().any():
             return self._one_by_one()
-        # Each summary's share of the squared whitened distance to the nearest simulations.
+        # How far each summary is from what the others predict, beside the nearest simulations.
         offset = self._tamed[-1] - self._tamed[nearest].mean(axis=0)
-        shares = offset * ((axes @ offset / (singular**2 + ridge)) @ axes)
-        culprits = [j for j in np.argsort(-shares) if shares[j] >= 0.2 * shares.max()]
+        precisions = 1 / (singular**2 + ridge)
+        shares = np.square((axes @ offset * precisions) @ axes) / (precisions @ axes**2 + 1e-300)
+        culprits = [j for j in np.argsort(-shares) if shares[j] >= 0.4 * shares.max()]
         return (
             f"no summary is unusual alone, but their combination is, chiefly that of "
             f"{listing((self.names[j] for j in culprits), 4)}. The data lie "

@@ -17,7 +17,7 @@ _BINS = 8
 _BARELY = 0.045
 # Along a ridge a parameter keeps this share of its prior's sd, yet the others fix it to within
 # this share of its own.
-_STILL_WIDE, _PINNED = 0.45, 0.35
+_STILL_WIDE, _PINNED = 0.45, 0.4
 _DRAWS = 500
 
 

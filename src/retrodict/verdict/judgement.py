@@ -14,7 +14,8 @@ from retrodict.verdict import (
     summaries,
     width,
 )
-from retrodict.verdict.neighbourhood import LEAST_NEIGHBOURS, Neighbourhood
+from retrodict.verdict.comparison import LEAST_SIMULATIONS
+from retrodict.verdict.neighbourhood import Neighbourhood
 
 
 def judge(run: Run) -> list[Finding]:
@@ -28,12 +29,13 @@ def judge(run: Run) -> list[Finding]:
 
 def _on_the_posterior(run: Run, told: set[str]) -> list[Finding]:
     prior, near = PriorDraws(run), Neighbourhood.of(run)
-    if len(near.z) < LEAST_NEIGHBOURS:
-        return [*prior_edge.findings(prior, None), *identification.findings(prior)]
-    misfits, edges = list(misfit.findings(near)), list(prior_edge.findings(prior, near))
-    found = [*misfits, *edges, *identification.findings(prior)]
+    enough = near if len(near.z) >= LEAST_SIMULATIONS else None
+    found = list(misfit.findings(near)) if enough else []
+    misfits = bool(found) or "misfit" in told
+    edges = list(prior_edge.findings(prior, enough, misfits=misfits))
+    found += [*edges, *identification.findings(prior)]
     # No tolerance or interval can be right for data that the model does not produce.
-    if not misfits and "misfit" not in told:
+    if enough and not misfits:
         found += width.wide_tolerance(prior, near)
         found += width.overconfident(prior, near, at_edge=bool(edges))
     return found

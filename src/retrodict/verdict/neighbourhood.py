@@ -15,7 +15,6 @@ from retrodict.verdict.comparison import Comparison, squared_distances
 
 _NEIGHBOURS, _CANDIDATES, _ANCHORS = 400, 1200, 48
 _MOST_BATCHES, _MOST_CELLS, _MOST_REPEATS = 400, 2 * 10**7, 4
-LEAST_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _candidates(
         parts.append((excess[rows], batch.z[rows], summaries, np.isfinite(summaries).all(axis=1)))
         inside += int(np.sum(parts[-1][3] & (excess[rows] == 0)))
         cells -= len(excess) * max(width, 20)
-        if inside >= _CANDIDATES * 0.75 or cells <= 0 or len(parts) > _MOST_BATCHES:
+        if inside >= _CANDIDATES * 0.6 or cells <= 0 or len(parts) > _MOST_BATCHES:
             break
     excess, z, summaries, ok = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(excess, kind="stable")

@@ -20,9 +20,11 @@ _BEYOND_BY_CHANCE, _IN_TAIL_BY_CHANCE = 0.015, 0.005
 _PRESSING = 0.28
 
 
-def findings(prior: PriorDraws, near: Neighbourhood | None) -> Iterator[Finding]:
+def findings(prior: PriorDraws, near: Neighbourhood | None, *, misfits: bool) -> Iterator[Finding]:
     posterior = prior.run.posterior
     ordered = [p for p in posterior.parameters if p.role == "free" and p.kind != "choice"]
+    # Once the data are known to misfit, less evidence makes the prior the likely reason.
+    tries = 2 * len(ordered) / (10 if misfits else 1)
     pressing, is_warning, in_tail = [], False, []
     for parameter in ordered:
         scores = prior.scores(posterior, parameter.name)
@@ -30,13 +32,15 @@ def findings(prior: PriorDraws, near: Neighbourhood | None) -> Iterator[Finding]
         side, bound = ("upper", parameter.high) if mean > 0 else ("lower", parameter.low)
         # Under the prior, the mean's variance is what the posterior has lost of it.
         lost = max(1 - float(posterior.weights @ (scores - mean) ** 2), 0.3)
-        is_extreme = 2 * len(ordered) * ndtr(-abs(mean) / math.sqrt(lost)) < _IN_TAIL_BY_CHANCE
+        is_extreme = tries * ndtr(-abs(mean) / math.sqrt(lost)) < _IN_TAIL_BY_CHANCE
         room = ndtr(-np.sign(mean) * scores)
         tenth, half = weighted_quantile(room, posterior.weights, np.array([0.1, 0.5]))
         has_bound = math.isfinite(bound) and not (parameter.log_scale and bound == 0)
-        if has_bound and half < 0.5 - max(0.2, 2 / posterior.ess**0.5) and tenth < _PRESSING * half:
+        # A few effective draws must lie nearer the bound, but their shape says little.
+        is_near = half < max(min(0.3, 0.5 - 2 / posterior.ess**0.5), 0.05)
+        if has_bound and is_near and tenth < (_PRESSING + 5 / posterior.ess) * half:
             beyond, error = _overshoot(prior, near, parameter, upper=mean > 0)
-            chance = 2 * len(ordered) * error * _normal_loss(beyond)
+            chance = tries * error * _normal_loss(beyond)
             is_warning |= is_extreme or chance < _BEYOND_BY_CHANCE
             edge = "end of its prior" if prior.is_constrained else f"bound, {bound:g}"
             text = f"{parameter.name} presses on the {side} {edge}"
@@ -72,12 +76,13 @@ def _overshoot(
         return 0.0, 1.0
     z = near.z[:, [prior.owners.index(parameter)]]
     fit = near.regress(ndtr(-z if upper else z))
-    information = float(fit.information()[0, 0])
-    if information <= 0:
+    # The regression's estimate serves as the one summary, which is a + b × the room left + noise.
+    room, estimates = fit.x[:, 0], (fit.x - fit.held_out_errors)[:, 0]
+    b = np.cov(room, estimates, bias=True)[0, 1] / (room.var() + 1e-300)
+    a, noise = estimates.mean() - b * room.mean(), (estimates - b * room).std() + 1e-100
+    if b * room.std() < 2 * noise / len(room) ** 0.5:
         return 0.0, 1.0
-    # The estimate is drawn towards the design's mean as a posterior is towards its prior.
-    shift = (fit.at_data[0] - fit.x.mean()) / (fit.held_out_errors.var() + 1e-28) / information
-    return float(-(fit.x.mean() + shift) * information**0.5), information**-0.5
+    return float((a - fit.at_data[0]) / noise), float(noise / b)
 
 
 def _normal_loss(k: float) -> float:

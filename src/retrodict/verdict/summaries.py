@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from retrodict.arrays import Floats
 from retrodict.errors import listing
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
@@ -25,6 +26,9 @@ def findings(run: Run) -> Iterator[Finding]:
         parts.append(batch.summaries[batch.ok][:wanted])
         if not (wanted := wanted - len(parts[-1])):
             break
+        # Summaries that vary and differ in the first batch do so in all, which saves reading on.
+        if len(parts) == 1 and len(parts[0]) >= 10 and _all_add_something(parts[0]):
+            return
     summaries, names, observed = np.concatenate(parts), run.target.names, run.target.values
     if len(summaries) < 10:
         return
@@ -48,3 +52,7 @@ def findings(run: Run) -> Iterator[Finding]:
             f"{names[copy]} repeats {names[first]}" for copy, first in duplicates.items()
         )
         yield Finding("duplicate_summary", f"{pairs}. One of each pair is enough.", "note")
+
+
+def _all_add_something(summaries: Floats) -> bool:
+    return not constant_columns(summaries).any() and not duplicated_columns(summaries)

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from retrodict.arrays import Floats
 from retrodict.errors import listing
+from retrodict.results.chains import is_accepted
 from retrodict.results.findings import Finding
 from retrodict.results.prior_draws import PriorDraws
 from retrodict.stats.mixture import safe_cholesky
@@ -63,7 +64,7 @@ def overconfident(prior: PriorDraws, near: Neighbourhood, *, at_edge: bool) -> I
     if coverage < _LEAST_COVERAGE:
         found = f"{coverage:.0%} of the time"
     elif (
-        "point" in near.run.posterior.draws.labels
+        is_accepted(near.run.posterior)
         or at_edge
         or not (found := _held_out_shortfall(prior, near))
     ):
