@@ -39,5 +39,6 @@ problem = rd.Problem(
 )
 
 if __name__ == "__main__":
-    run = rd.calibrate(problem, budget=20_000, seed=1)
+    run = rd.calibrate(problem, budget=20_000, seed=1, description="Influenza, 1978")
     print(run)
+    print(f"Wrote {rd.report(run, run.path / 'report.html')}")

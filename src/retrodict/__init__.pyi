@@ -1,3 +1,4 @@
+from . import check as check
 from . import kernels as kernels
 from . import physicell as physicell
 from . import plot as plot

@@ -7,7 +7,7 @@ from typing import ParamSpec
 from matplotlib.figure import Figure
 
 from retrodict.charts.sheet import Sheet
-from retrodict.reporting import course, simulations
+from retrodict.reporting import course, models, simulations
 from retrodict.reporting import pairs as two_at_a_time
 from retrodict.reporting import posteriors as one_at_a_time
 
@@ -30,17 +30,21 @@ transition = _as_figure(two_at_a_time.transition)
 convergence = _as_figure(course.convergence)
 traces = _as_figure(course.traces)
 predictive = _as_figure(simulations.predictive)
+ranks = _as_figure(simulations.ranks)
 failures = _as_figure(simulations.failures)
 normality = _as_figure(simulations.normality)
+model_probabilities = _as_figure(models.model_probabilities)
 
 __all__ = [
     "convergence",
     "failures",
     "marginals",
+    "model_probabilities",
     "normality",
     "pairs",
     "posteriors",
     "predictive",
+    "ranks",
     "ridgeline",
     "traces",
     "transition",

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from retrodict.arrays import Floats
 from retrodict.charts.scale import Sample, Scale
-from retrodict.charts.sheet import GREY, RED, pen
+from retrodict.charts.sheet import GREY, INK, pen
 
 
 def draw_marginal(
@@ -40,7 +40,7 @@ def draw_marginal(
             axes.plot(x, height, **dashes)
         peak = max(peak, min(height.max(initial=0), 1.5 * peak))
     if truth is not None:
-        axes.axvline(scale.shown(scale.straight([truth]))[0], color=RED, label="truth")
+        axes.axvline(scale.shown(scale.straight([truth]))[0], color=INK, label="truth")
     scale.dress(axes)
     axes.set_ylim(0, 1.06 * peak)
     if scale.is_discrete:

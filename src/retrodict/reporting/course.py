@@ -64,8 +64,12 @@ def _draw_course(axes: Axes, spent: Floats, lines: Mapping[str, Floats], label: 
         label_logarithms(axes.yaxis, decades)
     else:
         axes.set_ylim(0, 1.1 * values.max() or 1)
-    axes.set(xlabel="simulations", ylabel=label, xlim=(0, 1.05 * spent[-1]))
-    _count_along(axes)
+    axes.set(xlabel="simulations", ylabel=label)
+    if spent[0] > 0 and np.median(spent) < spent[-1] / 10:
+        axes.set_xscale("log")
+    else:
+        axes.set_xlim(0, 1.05 * spent[-1])
+        _count_along(axes)
 
 
 def traces(run: Run, parameters: Names = None) -> Sheet:

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retrodict.charts.sheet import Sheet
+from retrodict.checks.result import Check
+from retrodict.checks.tolerance import tolerance
 from retrodict.errors import SettingsError
 from retrodict.reporting import course, pairs, posteriors, recipe, simulations
 from retrodict.reporting.selection import chosen
@@ -21,6 +23,7 @@ from retrodict.results.exports import FilePath, writing
 from retrodict.results.run import Run, as_run
 
 _MOST_MARGINALS, _MOST_IN_PAIRS, _MOST_OF_OTHERS, _MOST_MESSAGES = 36, 6, 6, 5
+_MOST_ROWS = 60
 _PIXELS_PER_POINT = 1.45
 
 
@@ -51,13 +54,21 @@ class _Plate:
         return cls(caption, list(map(_Picture.of, pictures)), key, sheet.is_matrix)
 
 
-def report(run: Run, path: FilePath = "report.html") -> Path:
+def report(run: Run, path: FilePath = "report.html", *, checks: Iterable[Check] = ()) -> Path:
     """Write a page on a run, finished or not, and return its path.
 
     It has the verdict, the posterior, the fit to the data, convergence, failures, and all that is
     needed to repeat the run. It holds no script and fetches nothing.
+
+    Args:
+        run: live or loaded.
+        path: the file to write.
+        checks: results of `rd.check` to add, each with its conclusion, plot and table.
     """
     as_run(run, "report")
+    checks = list(checks) if isinstance(checks, Iterable) else [checks]
+    if not all(isinstance(check, Check) for check in checks):
+        raise SettingsError("checks must be a list of results of rd.check.")
     templates = Environment(
         loader=PackageLoader("retrodict.reporting", ""),
         autoescape=True,
@@ -71,8 +82,11 @@ def report(run: Run, path: FilePath = "report.html") -> Path:
             summary=run.posterior.readable_summary() if run.has_posterior else None,
             posterior=list(_posterior_plates(run)) if run.has_posterior else [],
             fit=_fit_plates(run) if run.has_posterior else [],
+            checks=[
+                (c, _Plate.of(c.sheet(), ""), _readable(c.table.head(_MOST_ROWS))) for c in checks
+            ],
             convergence=_convergence_plates(run),
-            stages=_readable(run.stages.set_index("stage")) if run.result.stages else None,
+            stages=_readable(_stages(run)) if run.result.stages else None,
             failures=_failure_plates(run) if run.n_failed else [],
             messages=_commonest_failures(run),
             recipe=recipe.sections(run),
@@ -122,6 +136,8 @@ def _convergence_plates(run: Run) -> list[_Plate]:
     names, plates = [p.name for p in chosen(run, None)][:_MOST_OF_OTHERS], []
     if len(run.result.stages) > 1:
         plates += _if_any(lambda: course.convergence(run), "The figures of each stage.")
+    elif run.method["type"] == "Rejection" and run.has_posterior:
+        plates += _if_any(lambda: tolerance(run).sheet(), "The posterior at other tolerances.")
     if run.has_posterior and is_markov(run):
         plates.append(_Plate.of(course.traces(run, names), "Each chain's steps after warm-up."))
     elif sum(record.posterior is not None for record in run.result.stages) > 1:
@@ -148,10 +164,16 @@ def _commonest_failures(run: Run) -> list[dict[str, Any]]:
     ]
 
 
+def _stages(run: Run) -> pd.DataFrame:
+    return run.stages.set_index("stage").rename(columns=lambda name: name.replace("_", " "))
+
+
 def _readable(table: pd.DataFrame) -> pd.DataFrame:
     def text(value: Any) -> str:
         if pd.isna(value) or isinstance(value, str | bool):
             return "" if pd.isna(value) else str(value)
         return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
 
-    return table.dropna(axis=1, how="all").map(text).rename(columns=lambda n: n.replace("_", " "))
+    if table.index.nlevels > 1:
+        table = table.reset_index(level=1)
+    return table.dropna(axis=1, how="all").map(text)

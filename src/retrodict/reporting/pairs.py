@@ -15,6 +15,7 @@ from retrodict.charts.sheet import BLUE, GREY, INK, ORANGE, Panel, Sheet
 from retrodict.errors import SettingsError, one_of
 from retrodict.problem.prior import Parameter
 from retrodict.reporting.selection import Names, chosen, posterior_of, scale_for
+from retrodict.results.chains import is_accepted
 from retrodict.results.posterior import Posterior
 from retrodict.results.prior_draws import PriorDraws
 from retrodict.results.run import Run, as_run
@@ -88,7 +89,7 @@ def transition(run: Run, stage: int = -1, parameters: Names = None) -> Sheet:
         own = {name: column[rows] for name, column in columns.items()}
         return _Cloud(label, own, np.ones(rows.sum()), colour, marker)
 
-    if "point" in after.draws.labels:
+    if is_accepted(after):
         accepted = np.isin(points, after.draws.labels["point"])
         clouds = [
             cloud("rejected", ok & ~accepted, GREY),

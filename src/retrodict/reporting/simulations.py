@@ -11,6 +11,8 @@ from retrodict.arrays import Array, Floats, Mask
 from retrodict.charts.bands import predictive_sheet
 from retrodict.charts.scale import Sample, Scale
 from retrodict.charts.sheet import BLUE, GREY, RED, Sheet, plain
+from retrodict.checks.coverage import Coverage, coverage
+from retrodict.checks.predictive import Predictive
 from retrodict.errors import SettingsError
 from retrodict.reanalysis import columns_named
 from retrodict.reporting.selection import Names, chosen
@@ -23,13 +25,31 @@ _MOST_PANELS = 12
 _Z_90 = 1.645
 
 
-def predictive(run: Run) -> Sheet:
+def predictive(run: Run | Predictive) -> Sheet:
     """The data among the run's own simulations nearest to the posterior, with no new ones.
 
-    Where simulations are sparse the bands are too wide: `rd.check.posterior_predictive` gives
-    exact ones.
+    Where simulations are sparse the bands are too wide. For exact ones, pass the result of
+    `rd.check.posterior_predictive`.
     """
+    if isinstance(run, Predictive):
+        return run.sheet()
     return predictive_sheet(_near(as_run(run, "predictive")).summaries, run.target)
+
+
+def ranks(subject: Coverage | Run) -> Sheet:
+    """The ranks of true values against a band that holds them if the posteriors are calibrated.
+
+    Args:
+        subject: the result of `rd.check.coverage`, or a run of `rd.Rejection` to make it from.
+    """
+    if isinstance(subject, Coverage):
+        return subject.sheet()
+    if as_run(subject, "ranks").method["type"] != "Rejection":
+        raise SettingsError(
+            f"The ranks of {subject.method['type']} need new calibrations. "
+            "Plot the result of rd.check.coverage(run, budget=...)."
+        )
+    return coverage(subject).sheet()
 
 
 def failures(run: Run, parameters: Names = None) -> Sheet:

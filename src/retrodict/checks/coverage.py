@@ -1,0 +1,197 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018).
+
+Draw parameters from the prior, simulate data, and infer. If the posteriors are right, the true
+values' ranks among them are uniform.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtr, bdtrc, kolmogorov, ndtr
+
+from retrodict.adjusting import adjust
+from retrodict.calibration import Out
+from retrodict.checks.forward import Forward, Launcher
+from retrodict.checks.pool import Pool, nearest
+from retrodict.checks.refitting import Refits, rank_of, widths_of
+from retrodict.checks.result import Check
+from retrodict.engine.cpus import one_blas_thread
+from retrodict.engine.options import Options
+from retrodict.errors import SettingsError, listing, number_within, whole_number
+from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
+from retrodict.methods.base import Method
+from retrodict.methods.rejection import Rejection
+from retrodict.methods.settings import rebuild_settings
+from retrodict.problem.definition import Problem, as_problem
+from retrodict.problem.trial import with_trial_layout
+from retrodict.results.posterior import Posterior
+from retrodict.results.run import Run
+from retrodict.stats.weights import systematic_resample
+
+if TYPE_CHECKING:
+    from retrodict.charts.sheet import Sheet
+
+_FROM_A_TABLE, _BY_REFITTING, _LEAST_DATASETS = 300, 100, 10
+# The chance of each kind of false complaint, over all parameters.
+_BY_CHANCE = 0.01
+
+_Case = tuple[dict[str, Any], Posterior]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Coverage(Check):
+    """`table` has each parameter's coverage with its standard error, its intervals' mean width,
+    and the p-value of its ranks being uniform.
+    """
+
+    title = "Coverage"
+    # A row for each data set.
+    ranks: pd.DataFrame
+    widths: pd.DataFrame
+
+    def sheet(self) -> "Sheet":
+        from retrodict.charts.ranks import ranks_sheet
+
+        return ranks_sheet({name: own.to_numpy() for name, own in self.ranks.items()})
+
+
+def coverage(
+    subject: Run | Problem,
+    method: Method[Any] | None = None,
+    *,
+    budget: int | None = None,
+    datasets: int | None = None,
+    level: float = 0.9,
+    seed: int | None = None,
+    out: Out = False,
+    workers: Any = "auto",
+    timeout: float | None = None,
+    progress: bool = True,
+) -> Coverage:
+    """How often intervals hold the truth, over data sets simulated from the prior.
+
+    A run of `rd.Rejection`, cut again or adjusted or not, needs no simulation: rows of its own
+    table are held out in turn. Anything else is calibrated again on each data set.
+
+    Args:
+        subject: a run, to check its method at its budget; or a problem, with data or without.
+        method: for a problem; by default `rd.Auto()`.
+        budget: the most simulations in all, shared equally by the data sets.
+        datasets: how many. By default 300 from a table, and otherwise 100, or as many as the
+            budget affords of a run.
+        level: of the central intervals.
+        seed: as for `rd.calibrate`, and so are `workers`, `timeout` and `progress`.
+        out: a folder, in which the same call resumes. By default nothing is stored.
+    """
+    level = number_within("level", level, 0, 1)
+    count = None if datasets is None else whole_number("datasets", datasets, _LEAST_DATASETS)
+    total = None if budget is None else whole_number("budget", budget)
+    launcher = Launcher(seed, out, Options(workers, timeout), progress)
+    if isinstance(subject, Run):
+        if method is not None:
+            raise SettingsError("A run has its own method. To check another, give the problem.")
+        launcher = replace(launcher, seed=subject.seed if seed is None else seed)
+    elif total is None:
+        raise SettingsError("To check a problem, give the budget to spend over all data sets.")
+    elif isinstance(method, Rejection):
+        problem = with_trial_layout(as_problem(subject)).replace(distance=subject.distance)
+        subject = launcher.run(problem, method, total - (not subject.has_data), "coverage")
+        launcher = replace(launcher, seed=subject.seed)
+
+    if isinstance(subject, Run) and subject.method["type"] == "Rejection":
+        rng = np.random.default_rng(whole_number("seed", launcher.seed, least=0))
+        with one_blas_thread():
+            return _judged(_held_out(subject, count or _FROM_A_TABLE, rng), level)
+    if isinstance(subject, Run):
+        refits = _like(subject, total, count)
+    else:
+        assert total is not None
+        refits = Refits.plan(as_problem(subject), method, total, count or _BY_REFITTING)
+    runs = refits.runs(refits.problem, Forward(), launcher, "coverage")
+    if isinstance(subject, Run) and "unequal_variance" in subject.details:  # from rd.adjust
+        unequal = subject.details["unequal_variance"]
+        runs = ((truth, adjust(run, unequal_variance=unequal)) for truth, run in runs)
+    return _judged(((truth, run.posterior) for truth, run in runs), level)
+
+
+def _like(run: Run, budget: int | None, datasets: int | None) -> Refits:
+    problem = run.require_problem(f"The coverage of {run.method['type']}, which is refitted,")
+    cost = run.budget + problem.replicates
+    affordable = (budget or 0) // cost
+    if affordable < (datasets or _LEAST_DATASETS):
+        wanted = datasets or _BY_REFITTING
+        raise SettingsError(
+            f"Each data set repeats this run, at up to {cost:,} simulations. For {wanted} data "
+            f"sets, allow that with budget={wanted * cost:_}."
+        )
+    return Refits(problem, rebuild_settings(run.method), datasets or affordable, run.budget)
+
+
+def _held_out(run: Run, datasets: int, rng: np.random.Generator) -> Iterator[_Case]:
+    run.posterior  # noqa: B018  It raises where the run has not finished.
+    pool = Pool.of(run)
+    distance, units = pool.comparison()
+    candidates = rng.permutation(len(pool.z))[: 20 * datasets]
+    drawn = systematic_resample(pool.draws(candidates).weights, min(datasets, len(candidates)), rng)
+    keep = max(round(run.result.stages[-1].row["accepted"] * pool.share), 2)
+    epsilon = run.details.get("recut", run.method)["epsilon"]
+    by_column = np.asfortranarray(pool.summaries)  # several times quicker, where they are few
+    for row in candidates[drawn]:
+        data = replace(run.target, values=pool.summaries[row])
+        distances = distance.measure(by_column, data, units)
+        distances[row] = np.inf
+        within = 0 if epsilon is None else int(np.count_nonzero(distances <= epsilon))
+        rows = nearest(distances, within or keep)
+        posterior = pool.posterior(rows)
+        if run.details.get("finish") == "adjust" and len(rows) >= LEAST_ROWS:
+            unequal = run.details["unequal_variance"]
+            arguments = posterior.draws, pool.summaries[rows], data.values, run.prior, rng
+            if moved := adjust_accepted(*arguments, unequal_variance=unequal):
+                posterior = Posterior.from_draws(moved, run.prior)
+        yield {name: column[row] for name, column in pool.columns.items()}, posterior
+
+
+def _judged(cases: Iterable[_Case], level: float) -> Coverage:
+    lots, all_ranks, all_widths = np.random.default_rng(0), [], []
+    for truth, posterior in cases:
+        names = [p.name for p in posterior.parameters if p.role != "fixed"]
+        all_ranks.append({n: rank_of(truth[n], posterior, n, lots.random()) for n in names})
+        all_widths.append(widths_of(posterior, level).to_dict())
+    ranks, widths, n = pd.DataFrame(all_ranks), pd.DataFrame(all_widths), len(all_ranks)
+
+    hits = ((ranks - 0.5).abs() <= level / 2).sum()
+    gaps = np.abs(np.sort(ranks, axis=0) - (np.arange(n)[:, None] + 0.5) / n).max(axis=0) + 0.5 / n
+    table = pd.DataFrame({"coverage": hits / n}, ranks.columns)
+    # Were every interval to hold the truth, the plain formula would claim no error at all.
+    table["se"] = np.sqrt((hits + 0.5) * (n - hits + 0.5) / n) / (n + 1)
+    table["width"], table["p"] = widths.mean(), kolmogorov(np.sqrt(n) * gaps)
+
+    limit, offset = _BY_CHANCE / len(table), ranks.mean() - 0.5
+    narrow, wide = bdtr(hits, n, level) < limit, bdtrc(hits - 1, n, level) < limit
+    shifted = 2 * ndtr(-offset.abs() * np.sqrt(12 * n)) < limit
+
+    def named(which: pd.Series) -> str:
+        rows = table[which].iterrows()
+        return listing(f"{name} ({row.coverage:.0%} ± {row.se:.0%})" for name, row in rows)
+
+    parts = [f"Over {n:,} data sets, {100 * level:g}% intervals cover {hits.mean() / n:.0%}."]
+    if narrow.any():
+        parts.append(f"They are too narrow for {named(narrow)}: raise the budget or change method.")
+    if shifted.any():
+        ways = (f"{name} too {'low' if x > 0 else 'high'}" for name, x in offset[shifted].items())
+        parts.append(f"The posteriors put {listing(ways)}.")
+    if wide.any():
+        parts.append(
+            f"They are wider than need be for {named(wide)}, as a large tolerance makes them."
+        )
+    if misshapen := list(table.index[(table["p"] < limit) & ~(narrow | wide | shifted)]):
+        parts.append(f"The ranks of {listing(misshapen)} are not uniform: see the plot.")
+    if is_ok := len(parts) == 1:
+        parts.append(
+            "Nothing suggests that the posteriors are wrong. The prior itself would pass too, so "
+            "look at the widths, and at rd.check.summaries."
+        )
+    return Coverage(table, " ".join(parts), is_ok, ranks, widths)

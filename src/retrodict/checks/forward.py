@@ -1,0 +1,90 @@
+"""Simulating with no inference: from the prior, or at given points."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from retrodict.arrays import Array, Floats
+from retrodict.calibration import Out, folder_for
+from retrodict.driver.drive import drive
+from retrodict.driver.request import Request
+from retrodict.engine.options import Options
+from retrodict.errors import SimulationError, StoreError
+from retrodict.methods.base import Estimate, Method
+from retrodict.methods.context import Context
+from retrodict.problem.definition import Problem
+from retrodict.problem.proposal import Points, Proposal
+from retrodict.results.run import Run
+from retrodict.store.folder import Folder
+
+
+@dataclass(frozen=True)
+class Forward(Method[None]):
+    """Spend the budget on the rows of `z` in turn or, without any, on draws from the prior."""
+
+    z: Sequence[Sequence[float]] | None = None
+    # A digest of whatever else decides the values that the simulator gets.
+    scenario: str = ""
+    follows_data = False
+
+    def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
+        if previous and previous.describe() != self.describe():
+            raise StoreError(
+                "The check in this folder is of another posterior, truth or scenario. "
+                "Choose another `out`."
+            )
+        return self
+
+    def start(self, context: Context) -> None:
+        return None
+
+    def step(self, state: None, context: Context) -> None:
+        n = context.largest_batch
+        if self.z is None:
+            context.simulate(Proposal().draw(context.prior, n, context.rng))
+        else:
+            context.simulate(Points(np.array(self.z)[(context.used + np.arange(n)) % len(self.z)]))
+
+    def conclude(self, state: None, context: Context) -> Estimate:
+        return Estimate(None)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """How a check's runs are made. With several, each has a folder of its own inside `out`."""
+
+    seed: int | None
+    out: Out
+    options: Options
+    progress: bool
+
+    def run(
+        self, problem: Problem, method: Method[Any], budget: int, purpose: str, part: str = ""
+    ) -> Run:
+        request = Request(
+            problem, method, budget, self.seed, self.options, purpose, progress=self.progress
+        )
+        return drive(request, self._folder(part))
+
+    def settled(self) -> "Launcher":
+        """With one folder for all its runs, where `out=None` would make a new one for each."""
+        path = folder_for(self.out).path
+        return replace(self, out=False if path is None else path)
+
+    def _folder(self, part: str) -> Folder:
+        return folder_for(self.out / part if isinstance(self.out, Path) else self.out)
+
+
+def successes(run: Run) -> tuple[dict[str, Array], Floats]:
+    """The parameter values and the summaries of the points that did not fail."""
+    tables, summaries = [], []
+    for batch in run.batches():
+        tables.append({name: own[batch.ok] for name, own in run.parameters_of(batch).items()})
+        summaries.append(batch.summaries[batch.ok])
+    if not sum(map(len, summaries)):
+        raise SimulationError("Every point of the check had a simulation that failed.")
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return columns, np.concatenate(summaries)

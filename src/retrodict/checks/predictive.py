@@ -1,0 +1,199 @@
+"""What the model produces under the prior or the posterior, beside the data or in a scenario."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from retrodict.calibration import Out
+from retrodict.checks.forward import Forward, Launcher, successes
+from retrodict.checks.result import Check
+from retrodict.checks.scenario import in_scenario
+from retrodict.engine.options import Options
+from retrodict.errors import ProblemError, SettingsError, listing, whole_number
+from retrodict.problem.definition import Problem, as_problem
+from retrodict.problem.fingerprint import describe_prior, differences
+from retrodict.problem.prior import Derived
+from retrodict.problem.source import describe_code, digest_value
+from retrodict.problem.trial import with_trial_layout
+from retrodict.results.run import Run, as_run
+from retrodict.stats.weights import systematic_resample
+from retrodict.verdict.comparison import LEAST_SIMULATIONS, Comparison
+
+if TYPE_CHECKING:
+    from retrodict.charts.sheet import Sheet
+
+# They are stored with the check's settings. A larger budget goes through them again.
+_POSTERIOR_DRAWS = 2000
+_ADVICE = {
+    "prior": "Widen the prior, or add the noise or mechanism that the model lacks, before you "
+    "spend a budget on calibrating.",
+    "posterior": "Add the noise or mechanism that the model lacks, or widen the prior.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Predictive(Check):
+    """`table` has a row for each number predicted; `below` is the share of draws below the data."""
+
+    title = "Predictive check"
+    # A row for each point that succeeded.
+    samples: pd.DataFrame
+    parameters: pd.DataFrame
+    # The simulations themselves, failures included.
+    run: Run
+
+    def sheet(self) -> "Sheet":
+        from retrodict.charts.bands import predictive_sheet
+
+        with_data = "observed" in self.table
+        return predictive_sheet(self.samples.to_numpy(), self.run.target, with_data=with_data)
+
+
+def prior_predictive(
+    problem: Problem,
+    *,
+    budget: int = 1000,
+    outputs: bool = False,
+    quantity: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    out: Out = False,
+    workers: Any = "auto",
+    timeout: float | None = None,
+    progress: bool = True,
+) -> Predictive:
+    """Simulate from the prior, and say whether it can produce the data, if there are any.
+
+    Args:
+        problem: with data or without.
+        budget: the most simulations to use.
+        outputs: predict the simulator's raw output, in place of its summaries.
+        quantity: predict this function of the raw output, in place of its summaries.
+        seed: as for `rd.calibrate`, and so are `workers`, `timeout` and `progress`.
+        out: a folder, in which the same call resumes. By default nothing is stored.
+    """
+    launcher = Launcher(seed, out, Options(workers, timeout), progress)
+    predicted = _predicted(as_problem(problem), outputs, quantity, with_data=True)
+    return _predict("prior", predicted, Forward(), {}, budget, launcher)
+
+
+def posterior_predictive(
+    problem: Problem,
+    run: Run,
+    *,
+    budget: int = 1000,
+    outputs: bool = False,
+    quantity: Callable[[Any], Any] | None = None,
+    scenario: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    out: Out = False,
+    workers: Any = "auto",
+    timeout: float | None = None,
+    progress: bool = True,
+) -> Predictive:
+    """Simulate from a run's posterior, to check the fit or to predict.
+
+    Args:
+        problem: the run's, or one with the same priors and another simulator or other data.
+        run: gives the posterior.
+        scenario: parameters to change in each draw: to a value, or to `rd.Derived(f)` of the
+            draw. Derived parameters follow. A scenario is not compared with the data.
+
+    The other arguments are those of `prior_predictive`. The seed is by default the run's, whose
+    noise is not shared even so.
+    """
+    posterior = as_run(run, "posterior_predictive, after the problem,").posterior
+    _require_same_coordinates(as_problem(problem), run)
+    launcher = Launcher(
+        run.seed if seed is None else seed, out, Options(workers, timeout), progress
+    )
+    rows = systematic_resample(posterior.weights, _POSTERIOR_DRAWS, np.random.default_rng(run.seed))
+    changes = {} if scenario is None else scenario
+    in_scenario(problem, changes)
+    functions = {
+        n: describe_code(c.function) if isinstance(c, Derived) else c for n, c in changes.items()
+    }
+    method = Forward(posterior.draws.z[rows].tolist(), digest_value(functions))
+    predicted = _predicted(problem, outputs, quantity, with_data=not changes)
+    return _predict("posterior", predicted, method, changes, budget, launcher)
+
+
+def _require_same_coordinates(problem: Problem, run: Run) -> None:
+    def with_free(prior: Mapping[str, Any]) -> dict[str, Any]:
+        free = {n: e for n, e in prior.items() if e["type"] not in ("Fixed", "Derived", "Tied")}
+        return run.manifest.problem | {"prior": free}
+
+    stored, given = run.manifest.problem["prior"], describe_prior(problem.joint_prior)
+    if changed := differences(with_free(stored), with_free(given)):
+        raise ProblemError(
+            f"The run's posterior is not of this problem: {'; '.join(changed.values())}. Keep the "
+            "priors as they were, and change values with scenario={...}."
+        )
+
+
+def _predicted(
+    problem: Problem, outputs: bool, quantity: Callable[[Any], Any] | None, *, with_data: bool
+) -> Problem:
+    """The problem whose summaries are what is asked for, with data if those have it too."""
+    if quantity is not None and (outputs or not callable(quantity)):
+        raise SettingsError("Give either outputs=True, or a quantity that is a function of those.")
+    if quantity is None and not outputs:
+        return problem if with_data else problem.replace(observed=None, distance=None)
+    if with_data and problem.observed is not None:
+        # The quantity may need more of an output than was ever observed.
+        with suppress(ProblemError):
+            return problem.replace(summary=quantity, distance=None)
+    kept = {name: getattr(problem, name) for name in ("constraint", "replicates", "reduce")}
+    return Problem(problem.prior, problem.simulator, summary=quantity, **kept)
+
+
+def _predict(
+    source: str,
+    problem: Problem,
+    method: Forward,
+    changes: Mapping[str, Any],
+    budget: int,
+    launcher: Launcher,
+) -> Predictive:
+    has_data = problem.has_data
+    # Without data, one simulation goes on learning the form of the result.
+    budget = whole_number("budget", budget, problem.replicates + (not has_data)) - (not has_data)
+    if not has_data:
+        problem = with_trial_layout(in_scenario(problem, changes) if changes else problem)
+    problem = in_scenario(problem, changes) if changes else problem
+    run = launcher.run(problem, method, budget, f"{source} predictive")
+    parameters, rows = successes(run)
+
+    target = problem.target
+    samples = pd.DataFrame(rows, columns=target.names)
+    bands = samples.quantile([0.05, 0.5, 0.95]).set_axis(["5%", "50%", "95%"]).T
+    table = pd.concat([samples.mean().rename("mean"), samples.std().rename("sd"), bands], axis=1)
+    ranges = (f"{name} {b:.4g} ({a:.4g} to {c:.4g})" for name, (a, b, c) in bands.iterrows())
+    how, conclusion = None, f"Medians and 90% bands from the {source}: {listing(ranges, 3)}."
+    if has_data:
+        table.insert(0, "observed", target.values)
+        table["below"] = (
+            (rows < target.values).mean(axis=0) + (rows <= target.values).mean(axis=0)
+        ) / 2
+        outside = table.index[~table["observed"].between(table["5%"], table["95%"])]
+        if len(rows) < LEAST_SIMULATIONS:
+            conclusion = (
+                f"{len(rows)} draws are too few to judge by: use {LEAST_SIMULATIONS} or more."
+            )
+        elif how := Comparison.for_run(run, rows).misfit():
+            conclusion = f"The data are unlike what the {source} predicts: {how}. {_ADVICE[source]}"
+        else:
+            conclusion = (
+                f"The data could pass for one of the {len(rows):,} simulations from the {source}. "
+                f"{len(table) - len(outside):,} of {len(table):,} lie within their 90% bands"
+                + (f"; outside: {listing(outside, 4)}." if len(outside) else ".")
+            )
+    if run.n_failed:
+        conclusion += (
+            f" {run.n_failed:,} of {run.n_simulations:,} simulations failed and are left out: "
+            "see .run.failures."
+        )
+    return Predictive(table, conclusion, how is None, samples, pd.DataFrame(parameters), run)

@@ -1,0 +1,84 @@
+"""The whole pipeline, again and again, on data simulated from known parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retrodict.checks.forward import Forward, Launcher, successes
+from retrodict.driver.request import Request
+from retrodict.errors import SettingsError
+from retrodict.methods.auto.method import Auto
+from retrodict.methods.base import Method
+from retrodict.problem.definition import Problem
+from retrodict.problem.trial import with_trial_layout
+from retrodict.results.posterior import Posterior
+from retrodict.results.run import Run
+
+
+@dataclass(frozen=True)
+class Refits:
+    """Calibrations that share a budget equally, after the simulations that make their data."""
+
+    problem: Problem
+    method: Method[Any]
+    datasets: int
+    each: int
+
+    @classmethod
+    def plan(cls, problem: Problem, method: Any, budget: int, datasets: int) -> "Refits":
+        """Refuses what cannot work before any simulation."""
+        has_data = problem.has_data
+        each = (budget - (not has_data)) // datasets - problem.replicates
+        method = Auto() if method is None else method
+        try:
+            request = Request(problem, method, max(each, 1))
+            if has_data:
+                request.settled_method()
+        except SettingsError as error:
+            if not isinstance(method, Method):
+                raise
+            raise SettingsError(
+                f"The budget of {budget:,} is the total, and leaves {max(each, 0):,} simulations "
+                f"for each of {datasets:,} data sets. {error}"
+            ) from None
+        if not has_data:
+            layout = with_trial_layout(problem)
+            problem = layout.replace(distance=problem.distance)
+            Request(problem, method, max(each, 1)).settled_method()
+        return cls(problem, method, datasets, each)
+
+    def runs(
+        self, source: Problem, points: Forward, launcher: Launcher, purpose: str
+    ) -> Iterator[tuple[dict[str, Any], Run]]:
+        """Each data set's true values and its run. One whose simulation failed is passed over."""
+        launcher = launcher.settled()
+        cost = self.datasets * source.replicates
+        data = launcher.run(source, points, cost, f"{purpose} data", "data")
+        truths, rows = successes(data)
+        launcher = replace(launcher, seed=data.seed)
+        for i, row in enumerate(rows):
+            name = f"fit-{i + 1:04}"
+            run = launcher.run(
+                self.problem.aimed_at(row), self.method, self.each, f"{purpose} {name}", name
+            )
+            yield {parameter: values[i] for parameter, values in truths.items()}, run
+
+
+def rank_of(truth: Any, posterior: Posterior, name: str, lot: float) -> float:
+    """The weight below the truth, which for an exact posterior is uniform from 0 to 1.
+
+    The truth counts as one more effective draw, and `lot`, itself uniform, breaks the ties.
+    """
+    values, weights, n = posterior.particles[name].to_numpy(), posterior.weights, posterior.ess
+    below, tied = weights @ (values < truth), weights @ (values == truth)
+    return float((n * below + lot * (1 + n * tied)) / (n + 1))
+
+
+def widths_of(posterior: Posterior, level: float = 0.9) -> pd.Series:
+    """Of the central intervals of the numeric parameters that vary."""
+    ends = posterior.quantile([(1 - level) / 2, (1 + level) / 2])
+    names = [p.name for p in posterior.parameters if p.role != "fixed" and p.name in ends]
+    return pd.Series(np.ptp(ends[names].to_numpy(), axis=0), names)

@@ -1,0 +1,38 @@
+"""What every check gives: a table, a conclusion and a plot."""
+
+import html
+import textwrap
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from retrodict.charts.sheet import Sheet
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Check(ABC):
+    title: ClassVar[str]
+    table: pd.DataFrame
+    conclusion: str
+    # Whether the check found nothing wrong.
+    ok: bool
+
+    @abstractmethod
+    def sheet(self) -> "Sheet":
+        """The plot's panels. Matplotlib is imported only here."""
+
+    def plot(self) -> "Figure":
+        return self.sheet().figure()
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(float_format="{:.4g}".format, na_rep="", max_rows=40)
+        return f"{self.title}\n{table}\n\n{textwrap.fill(self.conclusion, 100)}"
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(float_format="{:.4g}".format, na_rep="", max_rows=40)
+        return f"<p><b>{self.title}</b></p>{table}<p>{html.escape(self.conclusion)}</p>"

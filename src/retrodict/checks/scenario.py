@@ -1,0 +1,92 @@
+"""A problem in which some parameters are set, or changed, after they have been drawn."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import SettingsError, suggestion
+from retrodict.problem.batching import Values, repeated
+from retrodict.problem.definition import Problem
+from retrodict.problem.distributions import Choice, Distribution, as_column
+from retrodict.problem.prior import Derived, Fixed, Prior, apply_to_points
+
+
+def in_scenario(problem: Problem, changes: Mapping[str, Any], what: str = "scenario") -> Problem:
+    """Each change is a value, or an `rd.Derived` of the values as they were drawn."""
+    if not isinstance(changes, Mapping):
+        raise SettingsError(f"{what} must be a dict of values by name, not {changes!r:.80}.")
+    entries = problem.joint_prior.entries
+    for name, change in changes.items():
+        if name not in entries:
+            raise SettingsError(
+                f"{what} names {name!r}, which is no parameter.{suggestion(name, entries)}"
+            )
+        if not isinstance(change, Derived):
+            _check_value(problem.joint_prior.distribution(name), change, f"{name} in {what}")
+    changed = copy.copy(problem)
+    changed.joint_prior = _Altered(problem.joint_prior, changes)
+    return changed
+
+
+def _check_value(distribution: Distribution | None, value: Any, subject: str) -> None:
+    if isinstance(value, Distribution):
+        raise SettingsError(f"{subject} must be a value or rd.Derived(f), not a distribution.")
+    if isinstance(distribution, Choice):
+        if not any(
+            value is option or np.array_equal(value, option) for option in distribution.values
+        ):
+            raise SettingsError(f"{subject} is {value!r}, which is not among its choices.")
+    elif distribution is not None:
+        shape = (distribution.length,) if distribution.length else ()
+        numbers = np.asarray(value)
+        if (
+            numbers.dtype.kind not in "biuf"
+            or numbers.shape != shape
+            or not np.isfinite(numbers).all()
+        ):
+            form = f"{shape[0]} finite numbers" if shape else "a finite number"
+            raise SettingsError(
+                f"{subject} must be {form}, not {value!r:.60}. "
+                "To compute it from the parameters, give rd.Derived(f)."
+            )
+        if distribution.kind == "integer" and numbers % 1:
+            raise SettingsError(f"{subject} must be a whole number, not {value!r}.")
+
+
+class _Altered(Prior):
+    """It has the coordinates of the original, so a posterior's draws carry over."""
+
+    def __init__(self, original: Prior, changes: Mapping[str, Any]) -> None:
+        # A name that is no longer fixed must travel to the workers with each point.
+        freed = {
+            name: change
+            for name, change in changes.items()
+            if isinstance(original.entries[name], Fixed)
+        }
+        given = {n: e.value if isinstance(e, Fixed) else e for n, e in original.entries.items()}
+        super().__init__(given | freed)
+        self._original, self._changes = original, changes
+
+    def values(self, z: Floats) -> Values:
+        drawn, n = self._original.values(z), len(z)
+        values = dict(drawn)
+        for name, change in self._changes.items():
+            if isinstance(change, Derived):
+                values[name] = apply_to_points(change.function, drawn, n, f"The change to {name!r}")
+            else:
+                values[name] = repeated(self.fixed.get(name, self._column(name, change)), n)
+        for name, entry in self._original.entries.items():
+            if isinstance(entry, Derived) and name not in self._changes:
+                values[name] = apply_to_points(
+                    entry.function, values, n, f"rd.Derived for {name!r}"
+                )
+        return values
+
+    def _column(self, name: str, value: Any) -> Any:
+        distribution = self._original.distribution(name)
+        if distribution is None or distribution.kind == "choice":
+            return value[None] if isinstance(value, np.ndarray) else as_column([value])
+        return np.array([value], int if distribution.kind == "integer" else float)

@@ -1,0 +1,110 @@
+"""How the posterior moves as the tolerance changes."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from retrodict.checks.pool import Pool, nearest
+from retrodict.checks.result import Check
+from retrodict.errors import SettingsError
+from retrodict.problem.prior import Parameter
+from retrodict.results.posterior import Posterior
+from retrodict.results.run import Run, as_run
+
+if TYPE_CHECKING:
+    from retrodict.charts.sheet import Sheet
+
+_STEPS, _FEWEST, _ENOUGH = 10, 30, 50
+# A change that matters, as a share of the sd, and a ratio of tolerances that could show one.
+_MATTERS, _APART = 0.15, 1.3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tolerance(Check):
+    """`table` has a row for each parameter at each tolerance. An adjusted or emulated result,
+    which has none, stands at zero.
+    """
+
+    title = "Posterior by tolerance"
+    epsilon: float
+    parameters: list[Parameter]
+
+    def sheet(self) -> "Sheet":
+        from retrodict.charts.paths import tolerance_sheet
+
+        return tolerance_sheet(self.table, self.parameters, self.epsilon)
+
+
+def tolerance(run: Run) -> Tolerance:
+    """The posterior at other tolerances, with no new simulation: those of a run's stages where
+    they fall step by step, and otherwise cuts of all its simulations.
+    """
+    result = as_run(run, "tolerance").posterior
+    own = 0.0 if run.epsilon is None or run.details.get("finish") == "adjust" else run.epsilon
+    posteriors = (_stages(run) or _cuts(run)) | {own: result}
+    if not run.result.is_finished:
+        del posteriors[own]
+        own = min(posteriors)
+    tables = {e: p.summary().assign(ess=p.ess) for e, p in sorted(posteriors.items())}
+    table = pd.concat(tables, names=["epsilon", "parameter"]).swaplevel()
+    table = table.loc[list(tables[own].index)]
+
+    usable = [e for e, p in posteriors.items() if p.ess >= _ENOUGH]
+    tighter = [e for e in usable if e * _APART <= own and e != own]
+    wider = [e for e in usable if e >= own * _APART and e != own]
+    if not tighter and not wider:
+        conclusion, is_ok = "No other tolerance has enough draws to compare with.", True
+    else:
+        other = min(tighter) if tighter else min(wider, key=lambda e: abs(e - 1.7 * own))
+        conclusion, is_ok = _compared(posteriors, own, other)
+    return Tolerance(table, conclusion, is_ok, own, run.parameters)
+
+
+def _stages(run: Run) -> dict[float, Posterior]:
+    rows = [record.row for record in run.result.stages if record.posterior]
+    numbers = {r["epsilon"]: r["stage"] for r in rows if math.isfinite(r.get("epsilon", math.inf))}
+    if run.method["type"] == "Auto" or len(numbers) < 2:
+        return {}
+    return {epsilon: run.posterior_at(stage) for epsilon, stage in numbers.items()}
+
+
+def _cuts(run: Run) -> dict[float, Posterior]:
+    if run.method["type"] == "SyntheticLikelihood":
+        raise SettingsError("A synthetic likelihood has no tolerance to change.")
+    pool = Pool.of(run)
+    distance, units = pool.comparison()
+    distances, posteriors = distance.measure(pool.summaries, run.target, units), {}
+    own = len(run.posterior.weights) if run.method["type"] == "Rejection" else 0
+    most = min(max(len(distances) // 5, 3 * own, 2 * _FEWEST), max(50_000, 3 * own))
+    for count in np.geomspace(_FEWEST, most, _STEPS).astype(int):
+        epsilon = float(distances[nearest(distances, count)].max())
+        posteriors[epsilon] = pool.posterior(np.flatnonzero(distances <= epsilon))
+    return posteriors
+
+
+def _compared(posteriors: dict[float, Posterior], own: float, other: float) -> tuple[str, bool]:
+    high, low = max(own, other), min(own, other)
+    wide, tight = posteriors[high], posteriors[low]
+    sd = wide.sd()[wide.sd() > 0]
+    if sd.empty:
+        return "No numeric parameter varies, so see the table.", True
+    fall, shift = 1 - tight.sd()[sd.index] / sd, (tight.mean() - wide.mean())[sd.index].abs() / sd
+    error = math.sqrt(1 / wide.ess + 1 / tight.ess)
+    seen = (
+        f"From the tolerance {high:.3g} to {low:.3g}, the sd falls by at most "
+        f"{max(fall.max(), 0):.0%} ({fall.idxmax()}), and a mean moves by at most "
+        f"{shift.max():.2f} sds ({shift.idxmax()})."
+    )
+    # A result with no tolerance should be narrower than plain ABC.
+    is_narrowing = own > 0 and fall.max() > _MATTERS + 1.5 * error
+    if is_narrowing or shift.max() > (_MATTERS if own else 0.5) + 3 * error:
+        cure = "Lower the tolerance, with a larger budget if need be."
+        doubt = "Plain ABC has not come near the result, which rests on its regression or emulator."
+        return f"{seen} {'The posterior has not settled. ' + cure if own else doubt}", False
+    settled = (
+        "A smaller tolerance would change little." if own else "Plain ABC agrees on the centre."
+    )
+    return f"{seen} {settled}", True
