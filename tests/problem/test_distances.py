@@ -80,3 +80,14 @@ def test_adaptive_scales_ignore_outliers_and_units():
 def test_a_mistaken_distance_is_refused_with_the_problem(distance, message):
     with pytest.raises(rd.ProblemError, match=message):
         noisy_parameter(observed=OBSERVED, distance=distance)
+
+
+def test_a_scale_may_be_a_series_with_the_datas_dates():
+    observed = pd.Series([4.0, 9.0], pd.date_range("2020-01-01", periods=2))
+    assert measure(rd.Manhattan(np.sqrt(observed)[::-1]), observed, [[6, 12]]) == [2]
+
+
+def test_a_distance_may_round_below_zero_but_must_return_something():
+    assert measure(lambda simulated, observed: -2e-16, 1, [[1]]) == [0]
+    with pytest.raises(rd.ProblemError, match="returned None"):
+        noisy_parameter(distance=lambda simulated, observed: None)

@@ -144,3 +144,44 @@ def test_a_reused_output_buffer_is_copied():
 
     table = fit(noisy_parameter(simulate, observed=[1, 1]), rd.Rejection(), budget=100).simulations
     assert table["s[1]"].equals(table.theta)
+
+
+@pytest.mark.parametrize(
+    ("observed", "simulated"),
+    [
+        ([0.3, 1.0], [sum([0.1] * 10), 0.1 * 3]),
+        (pd.date_range("2020-01-01", periods=2), ["2020-01-02", "2020-01-01"]),
+    ],
+)
+def test_labels_match_across_rounding_and_spelling(observed, simulated):
+    layout = layout_of(pd.Series(0, observed))
+    assert list(layout.flatten(pd.Series([2, 1], simulated))) == [1, 2]
+    with pytest.raises(rd.ProblemError, match="lacks the label"):
+        layout.flatten(pd.Series([2, 1], [1.0, 0.3001]))
+
+
+@pytest.mark.parametrize(
+    ("nothing", "summary"),
+    [
+        (pd.NA, None),
+        (np.float32("nan"), None),
+        ({"x": pd.NA}, None),
+        (pd.Series({"x": np.nan}), pd.Series.sum),
+    ],
+)
+def test_every_kind_of_missing_value_is_a_failure(nothing, summary):
+    data = pd.Series({"x": 1.0})
+    problem = noisy_parameter(
+        lambda p, rng: nothing if p["theta"] > 5 else data, observed=data, summary=summary
+    )
+    table = fit(problem, rd.Rejection(), budget=30).simulations
+    assert list(table.status == "non-finite") == list(table.theta > 5)
+
+
+def test_a_summary_that_works_in_place_leaves_the_data_alone():
+    def doubled(output):
+        output *= 2
+        return output
+
+    problem = noisy_parameter(observed=np.ones(2), summary=doubled)
+    assert list(problem.replace(distance=rd.Manhattan()).target.values) == [2, 2]

@@ -1,4 +1,5 @@
 import json
+import math
 
 import numpy as np
 import pytest
@@ -148,3 +149,12 @@ def test_a_prior_is_rebuilt_from_its_description():
 def test_a_mistaken_prior_is_named(make, message):
     with pytest.raises(rd.ProblemError, match=message):
         make()
+
+
+def test_a_derived_value_need_only_exist_where_the_constraint_holds():
+    prior = {"a": rd.Uniform(-1, 1), "root": rd.Derived(lambda p: math.sqrt(p["a"]))}
+    problem = rd.Problem(prior, lambda p, rng: p["root"], 0.5, constraint=lambda p: p["a"] > 0)
+    table = fit(problem, rd.Rejection(), budget=50).simulations
+    np.testing.assert_allclose(table.root**2, table.a)
+    with pytest.raises(rd.ProblemError, match="Derived for 'root' raised ValueError"):
+        fit(problem.replace(constraint=lambda p: p["a"] > -0.5), rd.Rejection(), budget=50)

@@ -77,6 +77,7 @@ class Engine:
         # The last process died without a word, perhaps of a simulation that would kill this one.
         self.expects_crash = False
         self._first_error = ""
+        self._usable_forms: set[str] = set()
 
     def send(self, points: Points, stage: int, step: int) -> None:
         """Add a batch. If the journal has it, its stored points stand in for `points`."""
@@ -111,8 +112,15 @@ class Engine:
         results = sorted(flight.results, key=lambda outcomes: outcomes.first_id)
         summaries = np.concatenate([outcomes.summaries for outcomes in results])
         if problem.replicates > 1:
-            kept = {i: output for outcomes in results for i, output in outcomes.outputs.items()}
-            summaries = problem.combine(summaries, lambda i: read_output(kept[record.first_id + i]))
+            kept = {
+                i - record.first_id: output
+                for outcomes in results
+                for i, output in outcomes.outputs.items()
+                if i not in outcomes.failures
+            }
+            summaries = problem.combine(
+                summaries, lambda row: read_output(kept[row]) if row in kept else None
+            )
             with self._signals.held():
                 journal.add_combined(index, summaries)
         self.next_batch += 1
@@ -171,6 +179,8 @@ class Engine:
             f for f in self._flights.items() if outcomes.first_id in f[1].whole.ids
         )
         whole = flight.whole
+        if self._problem.reduces_outputs:
+            self._judge_replicates(outcomes)
         if outcomes.failures and self._task.stop_at_failure:
             first = min(outcomes.failures)
             error = SimulationError(f"on_failure='raise': {self._account(whole, outcomes, first)}")
@@ -189,6 +199,18 @@ class Engine:
             self._note_failures(whole, outcomes)
         if time.monotonic() > self.deadline:
             self._backlog.close()
+
+    def _judge_replicates(self, outcomes: Outcomes) -> None:
+        """Outputs are combined before they are summarised, so it is they that must be usable:
+        the logarithm of one replicate's zero count is no failure.
+        """
+        for simulation, output in outcomes.outputs.items():
+            failure = outcomes.failures.get(simulation)
+            if failure is None and output.layout not in self._usable_forms:
+                self._problem.replicate_row(read_output(output))
+                self._usable_forms.add(output.layout)
+            elif failure and failure.status == "non-finite" and np.isfinite(output.values).all():
+                del outcomes.failures[simulation]
 
     def _note_failures(self, whole: Chunk, outcomes: Outcomes) -> None:
         if not self._first_error:

@@ -26,7 +26,7 @@ from retrodict.problem.batching import (
     row_of,
     take_rows,
 )
-from retrodict.problem.layout import LayoutError, RowWriter, layout_of
+from retrodict.problem.layout import LayoutError, RowWriter, layout_of, means_failure
 from retrodict.simulators.preparing import Preparing
 from retrodict.simulators.program import ProgramCrashed, ProgramFailed
 from retrodict.store.outcomes import Failure, Outcomes, RawOutput
@@ -319,7 +319,9 @@ def _is_void(output: Any) -> bool:
         return is_float and math.isnan(output.flat[0]) and bool(np.isnan(output).all())
     if isinstance(output, dict):
         return bool(output) and all(map(_is_void, output.values()))
-    return output is None or (isinstance(output, float) and math.isnan(output))
+    if hasattr(output, "isna"):  # pandas skips NaN, so that a sum of nothing else is zero
+        return output.size > 0 and bool(np.asarray(output.isna()).all())
+    return means_failure(output) and not (isinstance(output, float) and math.isinf(output))
 
 
 def _void_rows(outputs: Any, n: int) -> Mask:

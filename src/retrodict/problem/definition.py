@@ -3,16 +3,18 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from retrodict.arrays import Floats
-from retrodict.errors import ProblemError, listing, whole_number
+from retrodict.errors import ProblemError, listing, suggestion, whole_number
 from retrodict.problem.alignment import Aligned, Cut
 from retrodict.problem.batching import call_on_one
 from retrodict.problem.distances import as_distance
-from retrodict.problem.layout import Layout, layout_of
+from retrodict.problem.layout import Layout, LayoutError, layout_of
 from retrodict.problem.observations import Observations
 from retrodict.problem.prior import Prior
 from retrodict.problem.replicates import Reducer
@@ -105,6 +107,8 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         """The same problem with some arguments changed, such as other data."""
         arguments = {name: getattr(self, name) for name in inspect.signature(Problem).parameters}
+        for name in changes.keys() - arguments.keys():
+            raise ProblemError(f"A problem has no argument {name!r}.{suggestion(name, arguments)}")
         if "observed" in changes or "observed_summaries" in changes:
             arguments.update(observed=None, observed_summaries=None)
         if self._aligned is not None and "summary" in changes:
@@ -118,30 +122,53 @@ class Problem:
         return aimed
 
     def combine(self, summaries: Floats, outputs: Callable[[int], Any]) -> Floats:
-        """One row of summaries for each point's consecutive replicates; NaN if any failed."""
-        r, target = self.replicates, self.target
+        """One row of summaries for each point's consecutive replicates; NaN if any failed.
+
+        `outputs` gives a simulation's raw output by its row, or None for a failure.
+        """
+        r = self.replicates
         grouped = summaries.reshape(-1, r, summaries.shape[1])
-        whole = np.flatnonzero(np.isfinite(grouped).all(axis=(1, 2)))
         combined = np.full((len(grouped), summaries.shape[1]), np.nan)
         if not self.reduces_outputs:
+            whole = np.flatnonzero(np.isfinite(grouped).all(axis=(1, 2)))
             combined[whole] = self._reducer(grouped[whole])
             return combined
-        layout = self._reducer.layout
-        for point in whole.tolist():
-            own: Any = map(outputs, range(point * r, (point + 1) * r))
-            own = map(self._aligned.cut, own) if self._aligned else own
-            raw = np.array([layout.flatten(output) for output in own])
-            reduced = layout.read(self._reducer(raw[None])[0])
-            combined[point] = target.layout.flatten(self.summarise(reduced))
+        for point in range(len(grouped)):
+            own = [outputs(row) for row in range(point * r, (point + 1) * r)]
+            if any(output is None for output in own):
+                continue
+            raw = np.array([self.replicate_row(output) for output in own])
+            reduced = self._reducer.layout.read(self._reducer(raw[None])[0])
+            try:
+                summarised = self.summarise(reduced)
+            except Exception:  # as in a single simulation, this does not produce the data
+                continue
+            combined[point] = self.target.layout.flatten(summarised)
         return combined
+
+    def replicate_row(self, output: Any) -> Floats:
+        """The numbers of a raw output that are combined with those of its replicates."""
+        try:
+            cut = self._aligned.cut(output) if self._aligned else output
+            return self._reducer.layout.flatten(cut)
+        except LayoutError as error:
+            raise ProblemError(
+                "With replicates, `observed` is the mean of several outputs, so each output must "
+                f"have its form, but {str(error).replace('the summary', 'the output', 1)}. If "
+                "outputs vary in form, pass the experiments' mean summaries as observed_summaries."
+            ) from None
 
     def summarise(self, output: Any) -> Any:
         summary = self._aligned or self.summary
         return output if summary is None else call_on_one(summary, output)
 
     def _summarise_observed(self) -> Any:
+        # A summary that works in place would otherwise be applied twice after `replace`.
+        observed = self.observed
+        with suppress(Exception):  # data that hold an open file, say, cannot be copied
+            observed = deepcopy(observed)
         try:
-            return self.summarise(self.observed)
+            return self.summarise(observed)
         except Exception as error:
             raise ProblemError(
                 f"summary raised {type(error).__name__} on the observed data: {error}. They must "

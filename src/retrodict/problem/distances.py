@@ -9,12 +9,15 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, listing, number_within, suggestion
+from retrodict.problem.layout import label_text
 from retrodict.problem.target import Target
 from retrodict.stats.regression import ridge
 from retrodict.stats.scales import duplicated_columns, robust_scale
 
 # What a distance has learnt from simulations, as arrays that a method can keep in its state.
 Units: TypeAlias = dict[str, Floats]
+# A distance such as 1 − correlation can come out so far below zero at a perfect match.
+_ROUNDING = 1e-9
 
 
 class Distance(ABC):
@@ -99,14 +102,14 @@ def _scale_by_name(scales: Mapping[Any, Any], target: Target) -> Floats:
     places = target.places
     scale = np.full(len(target.values), np.nan)
     for key, value in scales.items():
-        name = str(key) if str(key) in places else f"s[{key}]"
+        name = str(key) if str(key) in places else f"s[{label_text(key)}]"
         if name not in places:
             raise ProblemError(
                 f"scale names {key!r}, which is no summary.{suggestion(key, places)}"
             )
         if hasattr(value, "keys"):
             labels = [column.removeprefix(f"{name}[")[:-1] for column in target.names[places[name]]]
-            by_label = {str(k).removesuffix(" 00:00:00"): v for k, v in value.items()}
+            by_label = {label_text(k): v for k, v in value.items()}
             value = [by_label.get(entry, np.nan) for entry in labels]
         scale[places[name]] = np.ravel(value)
     return scale
@@ -239,15 +242,17 @@ class UserDistance(Distance):
         read = target.layout.read
         try:
             results = [self.function(read(row), read(target.values)) for row in summaries]
+            if any(result is None for result in results):
+                raise TypeError("it returned None")
             distances = np.array(results, float).reshape(len(summaries))
         except Exception as error:
             raise ProblemError(
                 "The distance must take (simulated, observed) and return one number, but gave "
                 f"{type(error).__name__}: {error}."
             ) from error
-        if (distances < 0).any():
+        if (distances < -_ROUNDING).any():
             raise ProblemError(f"The distance returned {distances.min():g}; it must be 0 or more.")
-        return np.where(np.isnan(distances), np.inf, distances)
+        return np.where(np.isnan(distances), np.inf, np.maximum(distances, 0.0))
 
     def check(self, target: Target) -> None:
         self.measure(target.values[None], target, {})

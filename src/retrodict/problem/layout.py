@@ -1,6 +1,7 @@
 """The form of the summaries, and the way from that form to a row of named numbers and back."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -75,7 +76,7 @@ class Numbers(Layout):
         expected = out.shape[:-1] + self.shape
         if numbers.shape == expected or (self.size == 1 and numbers.size == out.size):
             out[...] = numbers.reshape(out.shape)
-        elif _means_failure(numbers):
+        elif means_failure(numbers):
             out[...] = np.nan
         else:
             rows = f" for each of {len(out):,} points, so {expected}" if out.ndim > 1 else ""
@@ -102,7 +103,7 @@ class Labelled(Layout):
         self._positional = Numbers(path, (self.size,))
 
     def names(self) -> list[str]:
-        labels = [_text(entry) for entry in self.index]
+        labels = [label_text(entry) for entry in self.index]
         if not self.path and all(isinstance(entry, str) for entry in self.index):
             return labels
         return [f"{self.path or 's'}[{entry}]" for entry in labels]
@@ -118,11 +119,11 @@ class Labelled(Layout):
             if numbers.ndim == out.ndim and not labels.equals(self.index):
                 numbers = numbers[..., self._positions(labels, ignored)]
             self._positional.write(numbers, out, ignored)
-        elif _counts_rows(self.index) or _means_failure(value):
+        elif _counts_rows(self.index) or means_failure(value):
             self._positional.write(value, out, ignored)
         else:
             raise LayoutError(
-                f"{self._subject} has no labels, but {_OBSERVED} do ({_text(self.index[0])}, …). "
+                f"{self._subject} has no labels, but {_OBSERVED} do ({label_text(self.index[0])}, …). "
                 "Return a Series with the same index, or pass the data through .to_numpy()"
             )
 
@@ -130,6 +131,11 @@ class Labelled(Layout):
         if not labels.is_unique:
             raise LayoutError(f"{self._subject} repeats the label {labels[labels.duplicated()][0]}")
         positions = labels.get_indexer(self.index)
+        if (positions < 0).any():
+            spelled = {_spelling(label): i for i, label in enumerate(labels)}
+            if len(spelled) == len(labels):
+                alike = [spelled.get(_spelling(label), -1) for label in self.index]
+                positions = np.where(positions < 0, alike, positions)
         if (positions < 0).any():
             missing = self.index[positions < 0].tolist()[0]
             raise LayoutError(
@@ -147,7 +153,9 @@ class Labelled(Layout):
         return pd.Series(row, index=self.index, copy=True)
 
     def describe(self) -> dict[str, Any]:
-        labels = [v if isinstance(v, int | float | str) else _text(v) for v in self.index.tolist()]
+        labels = [
+            v if isinstance(v, int | float | str) else label_text(v) for v in self.index.tolist()
+        ]
         return {"form": "series", "labels": labels}
 
 
@@ -167,7 +175,7 @@ class Keyed(Layout):
 
     def write(self, value: Any, out: Floats, ignored: set[str]) -> None:
         if not hasattr(value, "keys"):
-            if not _means_failure(value):
+            if not means_failure(value):
                 raise LayoutError(
                     f"{self._subject} is a {type(value).__name__}, but {_OBSERVED} have named "
                     f"entries. Return a dict with the keys {list(self.parts)[:8]}"
@@ -176,12 +184,16 @@ class Keyed(Layout):
             return
         extra = [key for key in value.keys() if key not in self.parts]  # noqa: SIM118
         for key, part in self.parts.items():
+            own = key
             if key not in value:
-                raise LayoutError(
-                    f"{_OBSERVED} have {part.path!r}, which the simulator's summaries lack."
-                    f"{suggestion(key, extra or value.keys())}"
-                )
-            part.write(value[key], out[..., self.columns[key]], ignored)
+                alike = [other for other in extra if _spelling(other) == _spelling(key)]
+                if len(alike) != 1:
+                    raise LayoutError(
+                        f"{_OBSERVED} have {part.path!r}, which the simulator's summaries lack."
+                        f"{suggestion(key, extra or value.keys())}"
+                    )
+                extra.remove(own := alike[0])
+            part.write(value[own], out[..., self.columns[key]], ignored)
         ignored.update(_joined(self.path, key) for key in extra)
 
     def read(self, row: Floats) -> Any:
@@ -272,8 +284,14 @@ def _as_numbers(value: Any, subject: str) -> Floats:
     try:
         if np.ma.isMaskedArray(value):
             value = np.ma.filled(value.astype(float), np.nan)
-        if np.asarray(value).dtype.kind in "cmM":
-            raise TypeError("complex numbers, dates and durations cannot be compared")
+        kind = np.asarray(value).dtype.kind
+        if kind in "cmM":
+            raise TypeError(
+                "complex numbers, dates and durations cannot be compared; a column of dates "
+                "belongs in the index"
+            )
+        if kind == "O" and "pandas" in sys.modules:  # float() refuses pandas' own missing value
+            value = np.where(sys.modules["pandas"].isna(np.asarray(value)), np.nan, value)
         return np.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise LayoutError(
@@ -282,11 +300,13 @@ def _as_numbers(value: Any, subject: str) -> Floats:
         ) from None
 
 
-def _means_failure(value: Any) -> bool:
+def means_failure(value: Any) -> bool:
     """A bare None or NaN in place of anything larger is how a simulator gives up."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
-    return value is None or (isinstance(value, float) and not math.isfinite(value))
+    if isinstance(value, float | np.floating):
+        return not math.isfinite(value)
+    return value is None or type(value).__name__ == "NAType"
 
 
 def _counts_rows(index: Any) -> bool:
@@ -307,7 +327,14 @@ def _joined(path: str, key: Any) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def _text(entry: Any) -> str:
+def label_text(entry: Any) -> str:
     if isinstance(entry, tuple):
-        return ",".join(map(_text, entry))
+        return ",".join(map(label_text, entry))
     return str(entry).removesuffix(" 00:00:00")
+
+
+def _spelling(label: Any) -> str:
+    """Equal for a date and its text, and for a time and the same one summed from small steps."""
+    if isinstance(label, float):
+        return str(int(label)) if label.is_integer() else f"{label:.12g}"
+    return label_text(label)

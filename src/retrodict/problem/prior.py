@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -16,6 +17,7 @@ from retrodict.problem.distributions import Choice, Distribution, as_column, lab
 from retrodict.problem.scipy_priors import from_scipy, is_scipy_distribution
 
 _TRIAL_POINTS = 64
+_MOST_TRIALS = 2000
 
 
 @dataclass(frozen=True)
@@ -85,23 +87,50 @@ class Prior:
 
     def values(self, z: Floats) -> Values:
         """What the simulator gets at each row of `z`."""
-        values = {name: repeated(one, len(z)) for name, one in self.fixed.items()}
-        for name in self.entries:
-            if (distribution := self.distribution(name)) is not None:
-                own = z[:, self.coordinates[name]]
-                values[name] = distribution.from_normal(own if distribution.length else own[:, 0])
-        for name, entry in self.entries.items():
-            if isinstance(entry, Derived):
-                values[name] = apply_to_points(
-                    entry.function, values, len(z), f"rd.Derived for {name!r}"
-                )
+        values = self._underived(z)
+        self._derive(values, len(z))
         return {name: values[name] for name in self.entries}
 
     def feasible(self, z: Floats) -> Mask:
         """Which rows of `z` satisfy the constraint."""
         if self.constraint is None or not len(z):
             return np.ones(len(z), bool)
-        verdicts = apply_to_points(self.constraint, self.values(z), len(z), "The constraint")
+        try:
+            values = self.values(z)
+        except ProblemError:
+            return np.array([self._is_feasible_alone(row[None]) for row in z])
+        return self._verdicts(values, len(z))
+
+    def _is_feasible_alone(self, z: Floats) -> bool:
+        """A derived value need not exist where the constraint is false, as √(a − b) does not."""
+        values = self._underived(z)
+        try:
+            self._derive(values, 1)
+        except ProblemError:
+            with suppress(ProblemError):  # the constraint needs the value that is missing
+                if not self._verdicts(values, 1)[0]:
+                    return False
+            raise
+        return bool(self._verdicts(values, 1)[0])
+
+    def _underived(self, z: Floats) -> Values:
+        values = {name: repeated(one, len(z)) for name, one in self.fixed.items()}
+        for name in self.entries:
+            if (distribution := self.distribution(name)) is not None:
+                own = z[:, self.coordinates[name]]
+                values[name] = distribution.from_normal(own if distribution.length else own[:, 0])
+        return values
+
+    def _derive(self, values: Values, n: int) -> None:
+        for name, entry in self.entries.items():
+            if isinstance(entry, Derived):
+                values[name] = apply_to_points(
+                    entry.function, values, n, f"rd.Derived for {name!r}"
+                )
+
+    def _verdicts(self, values: Values, n: int) -> Mask:
+        assert self.constraint is not None
+        verdicts = apply_to_points(self.constraint, values, n, "The constraint")
         if verdicts.ndim != 1 or verdicts.dtype.kind not in "biu":
             raise ProblemError("The constraint must return True or False for each point.")
         return verdicts.astype(bool)
@@ -139,12 +168,24 @@ class Prior:
     @cached_property
     def parameters(self) -> list[Parameter]:
         """A description of each column of `table`."""
-        values = self.values(np.random.default_rng(0).normal(size=(_TRIAL_POINTS, self.dimension)))
+        values = self._trial_values()
         return [
             self._describe(name, column_name, column)
             for name in self.entries
             for column_name, column in self.table({name: values[name]}).items()
         ]
+
+    def _trial_values(self) -> Values:
+        rng = np.random.default_rng(0)
+        z = rng.normal(size=(_TRIAL_POINTS, self.dimension))
+        try:
+            return self.values(z)
+        except ProblemError:  # perhaps only where the constraint is false
+            for _ in range(_MOST_TRIALS):
+                if len(inside := z[self.feasible(z)]):
+                    return self.values(inside)
+                z = rng.normal(size=z.shape)
+            raise
 
     def _describe(self, name: str, column_name: str, column: Array) -> Parameter:
         entry, distribution = self.entries[name], self.distribution(name)
