@@ -112,3 +112,8 @@ def test_another_seed_shares_nothing():
         fit(noisy_parameter(lambda p, rng: rng.random()), budget=1000, seed=s) for s in (1, 2)
     )
     assert not set(first.simulations.s) & set(second.simulations.s)
+
+
+def test_global_generators_that_travel_inside_the_simulator():
+    normal, uniform, frozen = np.random.normal, random.random, stats.norm()
+    assert_unshared_and_repeatable(lambda p, rng: [normal(), uniform(), frozen.rvs()], 3)

@@ -1,6 +1,7 @@
 """The pieces that a batch is cut into, and what an executor needs to run them."""
 
 import math
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -33,6 +34,11 @@ class Task:
     keep_outputs: bool = False
     stop_at_failure: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from retrodict.engine.travel import pickled
+
+        return _unpickled_task, (pickled(vars(self)),)
+
     @property
     def block_size(self) -> int | None:
         """The rows in one call of a batched simulator; None for a plain one."""
@@ -46,6 +52,10 @@ class Task:
     @property
     def chunk_capacity(self) -> int:
         return max(1, min(_MOST_ROWS, _MOST_CELLS // self.layout.size))
+
+
+def _unpickled_task(fields: bytes) -> Task:
+    return Task(**pickle.loads(fields))
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,8 @@ class Labelled(Layout):
             self._positional.write(value, out, ignored)
         else:
             raise LayoutError(
-                f"{self._subject} has no labels, but {_OBSERVED} do ({label_text(self.index[0])}, …). "
+                f"{self._subject} has no labels, but {_OBSERVED} do "
+                f"({label_text(self.index[0])}, …). "
                 "Return a Series with the same index, or pass the data through .to_numpy()"
             )
 
