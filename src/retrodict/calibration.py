@@ -37,7 +37,7 @@ def calibrate(
     keep_outputs: bool = False,
     allow_changes: bool = False,
     description: str = "",
-    tags: Iterable[str] = (),
+    tags: Iterable[str] | None = (),
     progress: bool = True,
 ) -> Run:
     """The posterior of a problem's parameters. The same call with the same `out` resumes.
@@ -65,8 +65,10 @@ def calibrate(
         seed,
         Options(workers, timeout, on_failure, bool(keep_outputs)),
         allow_changes=allow_changes,
-        description=str(description),
-        tags=[tags] if isinstance(tags, str) else [str(tag) for tag in tags],
+        description=str(description or ""),
+        tags=[tags]
+        if isinstance(tags, str)
+        else [str(tag) for tag in (() if tags is None else tags)],
         progress=progress,
         bank=bank,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from retrodict.methods.rejection import Rejection
 from retrodict.problem.batching import take_rows
 from retrodict.problem.distances import Distance, Units, as_distance, default_distance
 from retrodict.problem.target import Target
+from retrodict.results.findings import Finding
 from retrodict.results.posterior import Posterior
 from retrodict.results.record import POSTERIOR, StageRecord
-from retrodict.results.run import Run
+from retrodict.results.run import Run, as_run
 from retrodict.verdict.judgement import judge
 
 
@@ -37,7 +39,7 @@ def recut(
         summaries: the names or keys of the summaries to compare; by default all.
         distance: in place of the problem's.
     """
-    if run.method["type"] != "Rejection":
+    if as_run(run, "rd.recut").method["type"] != "Rejection":
         raise SettingsError(
             f"Only a run of rd.Rejection can be cut again, not one of {run.method['type']}."
         )
@@ -55,6 +57,7 @@ def recut(
         estimate.details["recut"] = method.describe()
         if isinstance(given, _OnSome):
             estimate.details["compared"] = given.chosen
+            estimate.findings.extend(_failures_left_in(run, given.chosen))
         again = with_estimate(run, estimate, _stored_values(run, estimate))
     again.recut_distance = given
     assert estimate.open_stage is not None
@@ -74,6 +77,15 @@ def with_estimate(run: Run, estimate: Estimate, posterior: Posterior | None = No
     again = run.with_result(result, posterior, estimate.details)
     result.findings += judge(again)
     return again
+
+
+def _failures_left_in(run: Run, chosen: Mask) -> list[Finding]:
+    lost = run.failed_only_outside(list(compress(run.target.names, chosen)))
+    message = (
+        f"{lost:,} simulations failed by NaN or infinity in summaries that are now left out, and "
+        "still count as not producing the data. To be rid of that, calibrate without them."
+    )
+    return [Finding("failed_elsewhere", message)] if lost else []
 
 
 def _stored_values(run: Run, estimate: Estimate) -> Posterior:

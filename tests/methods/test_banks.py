@@ -1,6 +1,7 @@
 """Simulations from earlier runs and tables save new ones, and bias nothing."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -191,3 +192,35 @@ def test_a_bank_of_another_model_is_refused(problem, message):
     assert fit(with_noise(0.8, observed=3), rd.Rejection(), budget=100, bank=bank).bank
     with pytest.raises(rd.Error, match=message):
         fit(problem, rd.Rejection(), budget=100, bank=bank)
+
+
+@pytest.mark.parametrize("prior", [rd.Uniform(0, 10), rd.Normal(5, 2)], ids=["same", "other"])
+def test_a_change_that_only_a_simulation_shows_is_refused(prior):
+    def simulate(params, rng):
+        return {"x": 1, "y": rng.normal(params["theta"], float(Path("noise").read_text()))}
+
+    Path("noise").write_text("0.8")
+    bank = fit(noisy_parameter(simulate, observed={"x": 1, "y": 3}), rd.Rejection(), budget=50)
+    problem = noisy_parameter(simulate, observed={"y": 4}, prior={"theta": prior})
+    assert fit(problem, rd.Rejection(), budget=50, bank=bank).bank
+    Path("noise").write_text("2")
+    with pytest.raises(rd.Error, match="now gives other summaries"):
+        fit(problem, rd.Rejection(), budget=50, bank=bank)
+
+
+def test_a_discrete_parameter_is_weighted_where_it_was_drawn():
+    simulate = rd.batched(lambda p, rng: rng.normal(p["theta"] + 3 * p["k"], 0.8))
+    prior = {"k": rd.Integer(0, 2), "theta": rd.Uniform(0, 10)}
+    bank = fit(rd.Problem(prior, simulate, 12.0), rd.SMC(300), budget=6000)
+    other = rd.Problem({"theta": rd.Uniform(0, 11), "k": prior["k"]}, simulate, 12.0)
+    run = fit(other, rd.Rejection(), budget=100, bank=bank)
+    for theirs, ours in zip(bank.batches(), run.bank, strict=True):
+        np.testing.assert_array_equal(ours.z[:, 1], theirs.z[:, 0])
+
+
+@pytest.mark.parametrize("method", [rd.Rejection(), rd.Rejection(keep=300), rd.SMC(), rd.SMC(300)])
+@pytest.mark.parametrize("budget", [1, 40])
+def test_a_large_bank_gives_a_large_sample_on_a_small_budget(aimed_elsewhere, method, budget):
+    run = fit(PROBLEM, method, budget=budget, bank=aimed_elsewhere)
+    assert run.posterior.ess > 50
+    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)

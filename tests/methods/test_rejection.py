@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import retrodict as rd
-from known_answers import assert_differs, assert_matches, fit, noisy_parameter
+from known_answers import assert_differs, assert_matches, findings, fit, noisy_parameter
 
 
 @rd.batched
@@ -54,3 +54,31 @@ def test_learned_summaries_see_through_distractors():
     run = fit(PROBLEM, rd.Rejection(keep=500), budget=20_000)
     assert_matches(rd.recut(run, distance=rd.Learned()).posterior, "theta", 6.5, 0.8, bias=0.05)
     assert_differs(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+
+
+def test_a_run_interrupted_in_its_only_batch_can_be_cut():
+    calls = []
+
+    def simulate(params, rng):
+        calls.append(1)
+        if len(calls) > 300:
+            raise KeyboardInterrupt
+        return params["theta"]
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, out="run")
+    run = rd.load("run")
+    nearest = run.simulations.theta[(run.simulations.s - 6.5).abs().nsmallest(20).index]
+    assert sorted(rd.recut(run, keep=20).posterior.particles.theta) == sorted(nearest)
+
+
+def test_failures_in_a_summary_that_is_left_out_are_not_passed_over():
+    def simulate(params, rng):
+        return {"y": params["theta"], "ratio": np.nan if params["theta"] > 6.5 else 1}
+
+    problem = noisy_parameter(simulate, observed={"y": 6.5, "ratio": 1})
+    run = fit(problem, rd.Rejection(), budget=100)
+    assert "failed_elsewhere" in findings(rd.recut(run, summaries="y"))
+    assert "failed_elsewhere" not in findings(rd.recut(run, summaries="ratio"))
+    with pytest.raises(rd.Error, match="here they would have succeeded"):
+        fit(problem.replace(observed={"y": 6.5}), rd.Rejection(), budget=100, bank=run)

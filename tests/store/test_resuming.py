@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from known_answers import (
 )
 from processes import run_script
 from retrodict.problem.source import describe_code
+from retrodict.problem.surroundings import describe_surroundings, edited_names
 from retrodict.store.folder import DiskFolder
 from retrodict.store.journal import Journal
 
@@ -215,3 +217,46 @@ def test_a_simulator_too_costly_to_repeat_is_known_by_what_it_uses(monkeypatch):
     assert fit(problem(0.8), METHOD, budget=400, out="run").n_simulations == 400
     with pytest.raises(rd.StoreError, match="uses noise, which has changed"):
         fit(problem(0.9), METHOD, budget=500, out="run")
+
+
+@pytest.mark.parametrize("part", ["constraint", "distance", "reduce", "prior"])
+def test_a_changed_constant_is_seen_in_functions_that_no_simulation_tries_out(part):
+    def problem(limit):
+        config, counts = {"limit": limit}, {"calls": 0}
+
+        def constraint(params):
+            counts["calls"] += 1
+            return params["theta"] < config["limit"]
+
+        derived = rd.Derived(lambda p: p["theta"] / limit)
+        function = {
+            "constraint": constraint,
+            "distance": lambda simulated, observed: abs(simulated - observed) ** limit,
+            "reduce": lambda replicates: np.quantile(replicates, limit / 10),
+            "prior": {"theta": rd.Uniform(0, 10), "share": derived},
+        }
+        return noisy_parameter(replicates=2, **{part: function[part]})
+
+    same = problem(8.0)
+    for again in same, same, problem(8 + 1e-14):
+        fit(again, rd.Rejection(), budget=60, out="run")
+    with pytest.raises(rd.StoreError, match=rf"the {part} uses .*limit"):
+        fit(problem(7.0), rd.Rejection(), budget=60, out="run")
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda x: {"a": [x]}, lambda x: pd.DataFrame({"a": [x], "b": "c"}), Counted]
+)
+def test_numbers_inside_dicts_tables_and_objects_are_among_the_surroundings(holder):
+    def surroundings(held):
+        return describe_surroundings(lambda: held)
+
+    assert not edited_names(surroundings(holder(1.0)), surroundings(holder(1.0)))
+    assert edited_names(surroundings(holder(1.0)), surroundings(holder(2.0)))
+
+
+def test_a_summary_that_changes_the_datas_own_does_not_keep_the_old_table():
+    fit(noisy_parameter(), rd.Rejection(), budget=3000, out="run")
+    halved = noisy_parameter(summary=lambda x: x / 2)
+    run = fit(halved, rd.Rejection(keep=100), budget=5000, out="run", allow_changes=True)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)

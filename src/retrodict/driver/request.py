@@ -44,19 +44,24 @@ class Request:
         if self.seed is not None:
             object.__setattr__(self, "seed", whole_number("seed", self.seed, least=0))
 
-    def settled_method(self, previous: Method[Any] | None = None, spent: int = 0) -> Method[Any]:
+    def settled_method(
+        self, previous: Method[Any] | None = None, spent: int = 0, banked: int = 0
+    ) -> Method[Any]:
         points = (self.budget - spent) // self.problem.replicates
         if points < 1:
             earlier = f" after the {spent:,} simulations of the earlier problem" if spent else ""
             raise SettingsError(
                 f"A budget of {self.budget:,} leaves no point to simulate{earlier}."
             )
+        if banked:
+            return self.method.settle_with_bank(self.problem, points, previous, banked)
         return self.method.settle(self.problem, points, previous)
 
     def try_out(self) -> None:
         """Meet the mistakes that need no simulation before a folder is made for them."""
         self.problem.target  # noqa: B018  It raises where there are no data.
-        self.settled_method()
+        if self.bank is None:  # else what is possible depends on the bank's size
+            self.settled_method()
         prior = self.problem.joint_prior
         values = prior.values(Proposal().draw(prior, 1, np.random.default_rng(0)).z)
         prepare(self.problem.simulator, values)

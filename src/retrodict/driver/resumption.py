@@ -11,7 +11,7 @@ from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
 from retrodict.problem.fingerprint import describe_problem, differences
-from retrodict.store.bank import Deposit
+from retrodict.store.bank import Deposit, banked_points
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import Leg, Manifest, current_environment
 
@@ -25,14 +25,16 @@ def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Depos
     # A bank may well have been made with the same seed.
     purpose = request.purpose + "".join(f"{_AFTER_BANK}{bank.identity}" for bank in banks)
     seeds = (request.seed, abandoned.seed if abandoned else None, secrets.randbits(31))
+    described = [bank.describe() for bank in banks]
+    method = request.settled_method(banked=banked_points(described))
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=next(seed for seed in seeds if seed is not None),
         purpose=purpose,
-        banks=[bank.describe() for bank in banks],
+        banks=described,
         problem=describe_problem(request.problem),
         parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
-        legs=[Leg(0, request.settled_method().describe(), request.budget)],
+        legs=[Leg(0, method.describe(), request.budget)],
         options=request.options.describe(),
         environment=current_environment(),
         description=request.description,
@@ -69,6 +71,8 @@ def resumed_manifest(
     problem = describe_problem(request.problem)
     parameters = [asdict(parameter) for parameter in request.problem.joint_prior.parameters]
     changed = differences(stored.problem, problem)
+    # A summary that makes something else of the data does not give what the old one gave.
+    code = _CODE - {"summary"} if "observed" in changed else _CODE
     if changed:
         is_same_table = "layout" not in changed and _columns(parameters) == _columns(
             stored.parameters
@@ -77,18 +81,19 @@ def resumed_manifest(
             list(changed.values()),
             where,
             allowed=request.allow_changes,
-            possible=is_same_table and not (stored.banks and changed.keys() - _CODE - _COMPARISON),
+            possible=is_same_table and not (stored.banks and changed.keys() - code - _COMPARISON),
         )
 
-    harmless = _CODE if request.method.follows_data else _CODE | _COMPARISON
+    harmless = code if request.method.follows_data else code | _COMPARISON
     if request.problem.reduces_outputs:
         harmless = harmless - {"summary"}
+    banked = banked_points(stored.banks)
     if changed.keys() <= harmless:
         spent = journal.issued_before(leg.first_batch)
-        method = request.settled_method(rebuild_settings(leg.method), spent)
+        method = request.settled_method(rebuild_settings(leg.method), spent, banked)
         new_leg = replace(leg, from_step=next_step, method=method.describe(), budget=request.budget)
     else:
-        method = request.settled_method(spent=journal.issued)
+        method = request.settled_method(spent=journal.issued, banked=banked)
         first_stage = journal.records[-1].stage + 1
         new_leg = Leg(
             next_step, method.describe(), request.budget, len(journal.records), first_stage

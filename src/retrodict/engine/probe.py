@@ -7,6 +7,7 @@ import numpy as np
 
 from retrodict.engine.core import Engine
 from retrodict.errors import listing
+from retrodict.problem.surroundings import edited_names
 from retrodict.store.journal import Journal
 from retrodict.store.outcomes import Outcomes
 
@@ -20,18 +21,22 @@ def hidden_change(
     now: Mapping[str, Any],
     *,
     can_repeat: bool,
+    columns: list[int] | None = None,
 ) -> str | None:
     """How the simulator has changed between two descriptions of a problem, if it has.
 
     One stored simulation is repeated where that is cheap. Otherwise the helpers and constants
-    that the simulator uses are compared, which is cruder: a mere counter among them also differs.
+    that the simulator uses are compared, which is cruder. `columns` picks the engine's summaries
+    from the stored ones.
     """
     stored = _cheap_success(engine.journal, first_batch, "block_size" in now["simulator"])
     if stored is None or not can_repeat:
-        edited = edited_surroundings(before, now)
+        edited = edited_names(before["surroundings"], now["surroundings"])
         return f"the simulator uses {listing(edited)}, which has changed" if edited else None
     index, outcomes = stored
     ids = range(outcomes.first_id, outcomes.first_id + len(outcomes))
+    if columns is not None:
+        outcomes.summaries = outcomes.summaries[:, columns]
     again = engine.repeat(index, ids)
     was_cut_short = any(failure.status == "timeout" for failure in again.failures.values())
     # A simulator that does not even agree with itself has noise that no seed reaches.
@@ -41,11 +46,6 @@ def hidden_change(
         f"simulation {ids.start} now gives other summaries from the same parameters and seed, "
         "so the simulator, or something that it uses, has changed"
     )
-
-
-def edited_surroundings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    old, new = before["surroundings"], now["surroundings"]
-    return [name for name in old if name in new and old[name] != new[name]]
 
 
 def _cheap_success(

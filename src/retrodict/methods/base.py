@@ -62,6 +62,12 @@ class Method(Settings, ABC, Generic[State]):
         """
         return self
 
+    def settle_with_bank(
+        self, problem: Problem, points: int, previous: Self | None, banked: int
+    ) -> Self:
+        """`settle`, where `banked` points come free."""
+        return self.settle(problem, points, previous)
+
     @abstractmethod
     def start(self, context: Context) -> State: ...
 

@@ -58,6 +58,11 @@ class Rejection(Method[None]):
             raise SettingsError(f"Cannot keep {count:,} points of a budget of {points:,}.")
         return type(self)(keep=count) if self.epsilon is None and self.keep is None else self
 
+    def settle_with_bank(
+        self, problem: Problem, points: int, previous: Self | None, banked: int
+    ) -> Self:
+        return self.settle(problem, points + banked, previous)
+
     def start(self, context: Context) -> None:
         require_drawn_bank(context)
 
@@ -82,7 +87,9 @@ class Rejection(Method[None]):
                 distances[batch.ok] = distance.measure(batch.summaries[batch.ok], target, units)
             return distances
 
-        distances = np.concatenate([distances_of(batch) for batch in batches()])
+        parts = [(distances_of(batch), batch.points.proposal) for batch in batches()]
+        distances = np.concatenate([part for part, _ in parts])
+        drawn = sum(len(part) for part, proposal in parts if proposal is not None)
         usable = np.isfinite(distances)
         if not usable.any():
             raise nothing_to_accept()
@@ -92,7 +99,7 @@ class Rejection(Method[None]):
             accepted, epsilon = np.flatnonzero(usable & (distances <= self.epsilon)), self.epsilon
         else:
             # The points are independent, so breaking ties by their order favours none.
-            count = self._count(len(distances), next(batches()).z.shape[1])
+            count = self._count(drawn, next(batches()).z.shape[1])
             accepted = np.sort(np.argsort(distances, kind="stable")[: min(count, usable.sum())])
             epsilon = float(distances[accepted].max())
             if self.epsilon is not None:
@@ -111,7 +118,7 @@ class Rejection(Method[None]):
             "epsilon": epsilon,
             "max_distance": float(distances[accepted].max()),
             "accepted": len(accepted),
-            "acceptance_rate": len(accepted) / len(distances),
+            "acceptance_rate": len(accepted) / drawn,
             "ess": ess,
             "ess_fraction": ess / len(accepted),
         }
@@ -122,4 +129,4 @@ class Rejection(Method[None]):
     def _count(self, points: int, dimension: int) -> int:
         if self.keep is None:
             return min(points, max(points // 100, min(100, points // 10), dimension + 1))
-        return int(self.keep) if self.keep >= 1 else round(self.keep * points)
+        return int(self.keep) if self.keep >= 1 else max(round(self.keep * points), 1)

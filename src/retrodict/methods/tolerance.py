@@ -21,8 +21,10 @@ EUCLIDEAN_BY_DEFAULT = Finding(
 )
 
 
-def fit_units(distance: Distance, batches: Iterable[Batch], target: Target) -> Units | None:
-    """Fit a distance to the first few thousand successes, or None if there is none."""
+def fit_units(
+    distance: Distance, batches: Iterable[Batch], target: Target, least: int = 1
+) -> Units | None:
+    """Fit a distance to the first few thousand successes, or None if there are not `least`."""
     summaries, z, wanted = [], [], _ROWS_TO_FIT_ON
     for batch in batches:
         rows = np.flatnonzero(batch.ok)[:wanted]
@@ -31,7 +33,7 @@ def fit_units(distance: Distance, batches: Iterable[Batch], target: Target) -> U
         wanted -= len(rows)
         if not wanted:
             break
-    if wanted == _ROWS_TO_FIT_ON:
+    if _ROWS_TO_FIT_ON - wanted < least:
         return None
     return distance.fit(np.concatenate(summaries), np.concatenate(z), target)
 

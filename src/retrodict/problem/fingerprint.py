@@ -16,7 +16,8 @@ from retrodict.problem.distributions import Distribution, label
 from retrodict.problem.layout import rebuild_layout
 from retrodict.problem.prior import Derived, Fixed, Prior, Tied
 from retrodict.problem.scipy_priors import SciPyDistribution, rebuild_scipy
-from retrodict.problem.source import describe_code, describe_surroundings, digest_value
+from retrodict.problem.source import describe_code, digest_value
+from retrodict.problem.surroundings import describe_surroundings, edited_names
 from retrodict.problem.target import Target
 
 _DISTRIBUTIONS: dict[str, type[Distribution]] = {
@@ -28,7 +29,9 @@ _DISTRIBUTIONS: dict[str, type[Distribution]] = {
 
 
 def describe_problem(problem: Problem) -> dict[str, Any]:
-    target = problem.target
+    target, entries = problem.target, problem.joint_prior.entries.values()
+    derived = [entry.function for entry in entries if isinstance(entry, Derived)]
+    distance = problem.distance.function if isinstance(problem.distance, UserDistance) else None
     return {
         "prior": describe_prior(problem.joint_prior),
         "constraint": describe_code(problem.constraint),
@@ -36,6 +39,9 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
         "summary": describe_code(problem.summary),
         "surroundings": describe_surroundings(problem.simulator, problem.summary),
         "constraint_surroundings": describe_surroundings(problem.constraint),
+        "prior_surroundings": describe_surroundings(*derived),
+        "distance_surroundings": describe_surroundings(distance),
+        "reduce_surroundings": describe_surroundings(problem.reduce),
         "reduces_outputs": problem.reduces_outputs,
         "replicates": problem.replicates,
         "reduce": describe_code(problem.reduce),
@@ -60,14 +66,19 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
     found = {
         part: f"the {part} has changed{_change(stored[part], current[part])}"
         for part in ("constraint", "simulator", "summary", "replicates", "reduce", "distance")
-        if not _same(stored[part], current[part])
+        if not is_same(stored[part], current[part])
     }
     before, after = stored["prior"], current["prior"]
     if list(before) != list(after):
         found["parameters"] = f"the prior has the parameters {list(after)}, but had {list(before)}"
-    elif edited := [name for name in before if not _same(before[name], after[name])]:
+    elif edited := [name for name in before if not is_same(before[name], after[name])]:
         change = _change(before[edited[0]], after[edited[0]])
         found["prior"] = f"the prior of {listing(edited)} has changed{change}"
+    # Repeating a simulation tries out none of these.
+    for part in ("prior", "constraint", "distance", "reduce"):
+        sides = (side.get(f"{part}_surroundings", {}) for side in (stored, current))
+        if part not in found and (edited := edited_names(*sides)):
+            found[part] = f"the {part} uses {listing(edited)}, which has changed"
 
     old, new = rebuild_target(stored), rebuild_target(current)
     if old.names != new.names:
@@ -83,11 +94,11 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
     return found
 
 
-def _same(before: Any, after: Any) -> bool:
+def is_same(before: Any, after: Any) -> bool:
     if isinstance(before, dict) and isinstance(after, dict):
-        return before.keys() == after.keys() and all(_same(before[k], after[k]) for k in before)
+        return before.keys() == after.keys() and all(is_same(before[k], after[k]) for k in before)
     if isinstance(before, list) and isinstance(after, list):
-        return len(before) == len(after) and all(map(_same, before, after))
+        return len(before) == len(after) and all(map(is_same, before, after))
     if isinstance(before, float) and isinstance(after, float):
         return bool(np.isclose(before, after, rtol=1e-11, atol=0, equal_nan=True))
     return bool(before == after)
@@ -96,7 +107,7 @@ def _same(before: Any, after: Any) -> bool:
 def _change(before: Any, after: Any) -> str:
     if not isinstance(before, dict) or not isinstance(after, dict):
         return f" (from {_brief(before)} to {_brief(after)})"
-    keys = [key for key in before | after if not _same(before.get(key), after.get(key))]
+    keys = [key for key in before | after if not is_same(before.get(key), after.get(key))]
     changes = (
         "its source text"
         if key == "source"

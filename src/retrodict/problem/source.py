@@ -5,10 +5,7 @@ import functools
 import hashlib
 import inspect
 import linecache
-import sysconfig
-from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -16,10 +13,6 @@ import numpy as np
 
 from retrodict.problem.batching import Batched
 from retrodict.problem.distributions import label
-
-# Lists, dicts and text are left out: they more often hold logs, caches and paths than the model.
-_CONSTANTS = (int, float, tuple, np.generic, np.ndarray)
-_MOST_SURROUNDINGS = 500
 
 
 def describe_code(function: Any) -> dict[str, Any] | None:
@@ -44,69 +37,16 @@ def describe_code(function: Any) -> dict[str, Any] | None:
     return {"name": name, "source": _digest(_source(code) if code else name)}
 
 
-def describe_surroundings(*functions: Any) -> dict[str, str]:
-    """Digests of the helpers and constants that functions reach by name, outside libraries."""
-    found: dict[str, str] = {}
-    seen: set[int] = set()
-    queue = deque(functions)
-    while queue and len(found) < _MOST_SURROUNDINGS:
-        for name, value in _named_by(queue.popleft()):
-            if isinstance(value, _CONSTANTS):
-                found.setdefault(name, digest_value(value))
-            elif callable(value) and id(value) not in seen and _is_users(value):
-                seen.add(id(value))
-                found.setdefault(name, _digest(repr(describe_code(value))))
-                queue.append(value)
-    return found
-
-
-def _is_users(function: Any) -> bool:
-    inner = getattr(function, "py_func", function)
-    if isinstance(inner, Batched | functools.partial):
-        return True
-    file = getattr(getattr(inner, "__code__", None), "co_filename", "site-packages")
-    return "site-packages" not in file and not file.startswith(sysconfig.get_path("stdlib"))
-
-
-def _named_by(function: Any) -> list[tuple[str, Any]]:
-    if function is None or hasattr(function, "fingerprint"):
-        return _named_by(function.summary) if hasattr(function, "summary") else []
-    if isinstance(function, Batched | functools.partial):
-        return _named_by(function.function if isinstance(function, Batched) else function.func)
-    function = getattr(function, "py_func", function)
-    if inspect.ismethod(function) or not inspect.isroutine(function):
-        owner = getattr(function, "__self__", function)
-        attributes = {**vars(type(owner)), **getattr(owner, "__dict__", {})}
-        return [(f"self.{k}", v) for k, v in attributes.items() if not k.startswith("__")]
-    if not inspect.isfunction(function):
-        return []
-    code, names = function.__code__, _names_in(function.__code__)
-    named = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # a variable that has no value yet
-            named[name] = cell.cell_contents
-    for stem, module in list(named.items()):
-        if inspect.ismodule(module):
-            named |= {
-                f"{stem}.{name}": vars(module)[name] for name in names if name in vars(module)
-            }
-    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    return [
-        *named.items(),
-        *((f"default {i} of {code.co_name}", v) for i, v in enumerate(defaults)),
-    ]
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = (value for value in code.co_consts if isinstance(value, CodeType))
-    return [*code.co_names, *(name for part in inner for name in _names_in(part))]
-
-
 def _source(code: CodeType) -> str:
     """The text of a function alone: the rest of a lambda's line may hold the budget."""
-    text = "".join(linecache.getlines(code.co_filename))
-    nodes = _functions_in(text).get((code.co_name, code.co_firstlineno))
+    nodes = syntax_of(code)
     return "\n".join(map(ast.unparse, nodes)) if nodes else _bytecode(code)
+
+
+def syntax_of(code: CodeType) -> list[ast.AST]:
+    """The definitions at a function's place in its file; none where there is no source."""
+    text = "".join(linecache.getlines(code.co_filename))
+    return _functions_in(text).get((code.co_name, code.co_firstlineno), [])
 
 
 @functools.lru_cache(maxsize=16)

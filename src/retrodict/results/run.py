@@ -3,7 +3,7 @@
 import copy
 import html
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -13,7 +13,8 @@ import pandas as pd
 
 from retrodict.arrays import Array
 from retrodict.errors import ProblemError, SettingsError, StoreError
-from retrodict.problem.definition import Problem
+from retrodict.problem.batching import take_rows
+from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.distances import Distance
 from retrodict.problem.fingerprint import (
     describe_problem,
@@ -30,10 +31,11 @@ from retrodict.results.posterior import Posterior
 from retrodict.results.record import DETAILS, POSTERIOR, Result
 from retrodict.results.tables import simulation_table
 from retrodict.store import codecs
-from retrodict.store.bank import read_bank
+from retrodict.store.bank import banked_points, read_bank
 from retrodict.store.folder import DiskFolder, Folder
 from retrodict.store.journal import Batch, Journal, read_output
 from retrodict.store.manifest import Manifest
+from retrodict.store.outcomes import Failure
 from retrodict.store.seeds import Seeds
 
 
@@ -121,9 +123,16 @@ class Run:
         """The failed simulations: id, stage, parameters, status, seed, message, traceback."""
         return self._table(only_failures=True)
 
-    def outputs(self, ids: Iterable[int] | None = None) -> dict[int, Any]:
+    def failed_only_outside(self, summaries: Collection[str]) -> int:
+        """How many simulations would not have failed with these summaries alone."""
+        if not self.n_failed or set(self.target.names) <= set(summaries):
+            return 0
+        counts = self.failures.value_counts(["status", "message"])
+        return sum(n for kind, n in counts.items() if Failure(*kind).is_only_outside(summaries))
+
+    def outputs(self, ids: int | Iterable[int] | None = None) -> dict[int, Any]:
         """Raw outputs by simulation id, from a run made with `keep_outputs=True`."""
-        wanted = None if ids is None else set(ids)
+        wanted = None if ids is None else set(ids) if isinstance(ids, Iterable) else {ids}
         outputs = {
             simulation: read_output(output)
             for batch in range(len(self.journal.records))
@@ -155,7 +164,12 @@ class Run:
 
     def batches(self) -> Iterator[Batch]:
         """The points behind the posterior, with their proposals and summaries, as arrays."""
-        return chain(self.bank, self.journal.batches(self.manifest.legs[-1].first_batch))
+        journal, first = self.journal, self.manifest.legs[-1].first_batch
+        if self.result.is_finished:
+            return chain(self.bank, journal.batches(first))
+        # A costly simulator's whole budget can be one batch, which an interruption leaves open.
+        parts = map(journal.finished_part, range(first, len(journal.records)))
+        return chain(self.bank, (part for part in parts if len(part.z)))
 
     @cached_property
     def bank(self) -> list[Batch]:
@@ -164,7 +178,8 @@ class Run:
 
     def parameters_of(self, batch: Batch) -> dict[str, Array]:
         """The parameter values of a batch's points, as flat columns."""
-        return batch.banked_parameters or self.journal.parameters(batch.index)
+        columns = batch.banked_parameters or self.journal.parameters(batch.index)
+        return take_rows(columns, slice(len(batch.z)))
 
     @property
     def verdict(self) -> Verdict:
@@ -259,7 +274,7 @@ class Run:
 
     def _facts(self) -> list[str]:
         failed = f", {self.n_failed:,} failed" if self.n_failed else ""
-        if banked := sum(bank["points"] for bank in self.manifest.banks):
+        if banked := banked_points(self.manifest.banks):
             failed += f", beside {banked:,} from a bank"
         tolerance = "" if self.epsilon is None else f", at tolerance {self.epsilon:.4g}"
         finish = f"; finish: {self.details['finish']}" if "finish" in self.details else ""
@@ -290,9 +305,11 @@ def as_run(value: Any, caller: str) -> Run:
 
 def load(path: str | os.PathLike[str], problem: Problem | None = None) -> Run:
     """Open a run, finished or not. Only what needs the user's code needs `problem`."""
+    if not isinstance(path, str | os.PathLike):
+        raise SettingsError(f"rd.load takes the path of a run's folder, not {path!r:.80}.")
     run = Run.read(DiskFolder(path), problem)
     if problem is not None:
-        changed = differences(run.manifest.problem, describe_problem(problem))
+        changed = differences(run.manifest.problem, describe_problem(as_problem(problem)))
         # Nothing is simulated into a loaded run, so an edited simulator does it no harm.
         changed.pop("simulator", None)
         if changed:

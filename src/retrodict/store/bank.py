@@ -1,6 +1,6 @@
 """The copy that a run keeps of simulations from elsewhere, so that it stands without them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -41,6 +41,10 @@ class Deposit:
 
     def save(self, folder: Folder, position: int) -> None:
         folder.replace(_file(position), codecs.to_npz(self.lots))
+
+
+def banked_points(described: Iterable[Mapping[str, Any]]) -> int:
+    return sum(bank["points"] for bank in described)
 
 
 def read_lots(folder: Folder, manifest: Manifest) -> Iterator[Lot]:

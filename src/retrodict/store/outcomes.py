@@ -1,19 +1,37 @@
 """What simulations gave, as it travels from a worker to the journal."""
 
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from retrodict.arrays import Floats, Ints
+from retrodict.errors import listing
 
 FailureKind = Literal["error", "non-finite", "crash", "timeout"]
+
+_NON_FINITE, _ALL = "NaN or infinity in ", "every summary"
+_NAMES_SHOWN = 3
 
 
 class Failure(NamedTuple):
     status: FailureKind
     message: str
     traceback: str = ""
+
+    @classmethod
+    def of_non_finite(cls, names: Sequence[str], among: int) -> "Failure":
+        is_all = len(names) == among > _NAMES_SHOWN
+        return cls("non-finite", _NON_FINITE + (_ALL if is_all else listing(names, _NAMES_SHOWN)))
+
+    def is_only_outside(self, names: Collection[str]) -> bool:
+        """Whether it is a NaN or infinity in other summaries, as far as its message names them."""
+        if not self.message.startswith(_NON_FINITE) or self.message == _NON_FINITE + _ALL:
+            return False
+        listed = re.sub(r" and [\d,]+ more$", "", self.message.removeprefix(_NON_FINITE))
+        return not any(f", {name}, " in f", {listed}, " for name in names)
 
 
 class RawOutput(NamedTuple):

@@ -5,20 +5,24 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from retrodict.arrays import Floats
 from retrodict.driver.banking.lots import BankError, coordinates_of, restated
 from retrodict.engine.core import Engine
 from retrodict.engine.options import Options
-from retrodict.engine.probe import edited_surroundings, hidden_change
+from retrodict.engine.probe import hidden_change
 from retrodict.engine.signals import Signals
 from retrodict.errors import suggestion
 from retrodict.problem.batching import take_rows
 from retrodict.problem.conversion import free_entries
 from retrodict.problem.definition import Problem
-from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.problem.distributions import Choice
+from retrodict.problem.fingerprint import describe_problem, differences, is_same, rebuild_entry
 from retrodict.problem.source import digest_value
 from retrodict.results.run import Run
 from retrodict.store.bank import Deposit, Lot, read_lots
 from retrodict.store.seeds import Seeds
+
+_OF_ANOTHER_MODEL = "Its simulations are of another model."
 
 
 def identity_of_run(run: Run) -> str:
@@ -31,32 +35,49 @@ def identity_of_run(run: Run) -> str:
 
 def deposit_of_run(run: Run, problem: Problem, options: Options, name: str) -> Deposit:
     theirs, ours = run.manifest.problem, describe_problem(problem)
-    _refuse_another_model(run, problem, ours, options, name)
+    _refuse_another_model(run, ours, options, name)
     columns = {summary: i for i, summary in enumerate(run.target.names)}
     for summary in problem.target.names:
         if summary not in columns:
             raise BankError(name, f"it has no summary {summary!r}.{suggestion(summary, columns)}")
     order = [columns[summary] for summary in problem.target.names]
+    if lost := run.failed_only_outside(problem.target.names):
+        raise BankError(
+            name,
+            f"{lost:,} of its simulations failed by NaN or infinity in summaries that these data "
+            "lack, so here they would have succeeded. Keep those summaries in the data.",
+        )
 
     same_coordinates = list(free_entries(theirs["prior"]).items()) == list(
         free_entries(ours["prior"]).items()
     )
     # Where another constraint cut a proposal, the holes that it left are not known here.
-    is_uncut = theirs["constraint"] in (None, ours["constraint"])
-    if (
-        theirs["constraint"]
-        and theirs["constraint_surroundings"] != ours["constraint_surroundings"]
-    ):
-        is_uncut = False
+    is_uncut = theirs["constraint"] is None or "constraint" not in differences(theirs, ours)
     lots = []
     for lot, is_own in _lots(run):
         lot["summaries"] = lot["summaries"][:, order]
         if not same_coordinates:
-            lot["z"] = coordinates_of(lot["parameters"], problem.joint_prior, name)
+            lot["z"] = _converted(lot, run, problem, ours, name)
         if not is_uncut or not (is_own or same_coordinates):
             lot["proposal"] = None
         lots.append(restated(lot, problem.joint_prior, name))
+    if change := _hidden_change(run, problem, ours, options, order):
+        raise BankError(name, f"{change}. {_OF_ANOTHER_MODEL}")
     return Deposit(name, identity_of_run(run), lots)
+
+
+def _converted(lot: Lot, run: Run, problem: Problem, ours: dict[str, Any], name: str) -> Floats:
+    """A parameter whose prior is the same keeps its coordinates. A discrete value does not tell
+    where in its interval it was drawn, and that is where the proposal's density must be taken.
+    """
+    z, start = coordinates_of(lot["parameters"], problem.joint_prior, name), 0
+    for parameter, entry in free_entries(run.manifest.problem["prior"]).items():
+        law = rebuild_entry(parameter, entry)
+        width = law.dimension if law else 1
+        if is_same(entry, ours["prior"][parameter]):
+            z[:, problem.joint_prior.coordinates[parameter]] = lot["z"][:, start : start + width]
+        start += width
+    return z
 
 
 def _lots(run: Run) -> Iterator[tuple[Lot, bool]]:
@@ -79,9 +100,7 @@ def _lots(run: Run) -> Iterator[tuple[Lot, bool]]:
             yield lot, True
 
 
-def _refuse_another_model(
-    run: Run, problem: Problem, ours: dict[str, Any], options: Options, name: str
-) -> None:
+def _refuse_another_model(run: Run, ours: dict[str, Any], options: Options, name: str) -> None:
     theirs = run.manifest.problem
     changed = differences(theirs, ours)
     reasons = [
@@ -95,7 +114,7 @@ def _refuse_another_model(
         before, now = (side["prior"].get(parameter) for side in (theirs, ours))
         if before is None or now is None:
             reasons.append(f"only one of the two priors has {parameter!r}")
-        elif "Fixed" in (before["type"], now["type"]) and before != now:
+        elif "Fixed" in (before["type"], now["type"]) and not is_same(before, now):
             reasons.append(f"{parameter!r} is not fixed at the same value")
     if (
         run.n_failed
@@ -106,31 +125,36 @@ def _refuse_another_model(
             f"some of its simulations met timeout={run.manifest.options['timeout']}, "
             "which is not this run's"
         )
-    if not reasons and edited_surroundings(theirs, ours):
-        reasons += filter(
-            None,
-            [
-                _hidden_change(
-                    run, problem, ours, options, "prior" in changed or "parameters" in changed
-                )
-            ],
-        )
     if reasons:
-        raise BankError(name, f"{'; '.join(reasons)}. Its simulations are of another model.")
+        raise BankError(name, f"{'; '.join(reasons)}. {_OF_ANOTHER_MODEL}")
+
+
+def _under_their_prior(problem: Problem, ours: dict[str, Any], run: Run) -> Problem | None:
+    """This problem with the run's distributions, so that its coordinates give its parameters."""
+    theirs = run.manifest.problem["prior"]
+    if list(theirs) == list(ours["prior"]) and is_same(theirs, ours["prior"]):
+        return problem
+    entries = {}
+    for name, entry in theirs.items():
+        if is_same(entry, ours["prior"][name]):
+            entries[name] = problem.prior[name]
+            continue
+        law = rebuild_entry(name, entry)
+        # A stored choice has only the names of its values.
+        if law is None or isinstance(getattr(law, "distribution", law), Choice):
+            return None
+        entries[name] = law
+    return problem.replace(prior=entries, constraint=None)
 
 
 def _hidden_change(
-    run: Run, problem: Problem, ours: dict[str, Any], options: Options, has_other_prior: bool
+    run: Run, problem: Problem, ours: dict[str, Any], options: Options, columns: list[int]
 ) -> str | None:
-    """Something that the simulator uses differs. Repeating a simulation tells if that matters."""
+    """As on resuming: a file, an object or a library that the simulator uses may have changed."""
     manifest, quiet = run.manifest, replace(options, on_failure="reject", keep_outputs=False)
-    can_repeat = (
-        manifest.is_repeatable_here
-        and not has_other_prior
-        and run.target.names == problem.target.names
-    )
+    repeater = _under_their_prior(problem, ours, run)
     engine = Engine(
-        problem,
+        repeater or problem,
         run.journal,
         Seeds(run.seed, manifest.purpose),
         run.budget,
@@ -140,5 +164,10 @@ def _hidden_change(
     )
     with closing(engine):
         return hidden_change(
-            engine, manifest.unchanged_from, manifest.problem, ours, can_repeat=can_repeat
+            engine,
+            manifest.unchanged_from,
+            manifest.problem,
+            ours,
+            can_repeat=manifest.is_repeatable_here and repeater is not None,
+            columns=columns,
         )

@@ -26,6 +26,7 @@ from retrodict.problem.proposal import Design, Points, Proposal, sobol_design
 # A few draws from the prior bound every weight by the inverse of their share (Hesterberg 1995).
 _PRIOR_SHARE = 0.02
 _MOST_POINTS_ON_A_GRID = 2**16
+_LEAST_TO_REFIT_ON_A_GRID = 30
 
 
 class Generation(TypedDict):
@@ -195,7 +196,9 @@ def _refit(plan: Plan, state: State, context: Context) -> tuple[Region, Floats]:
     if not plan.distance.adapts:
         return region, particles["distance"]
     batches = context.batches(state["previous_first_batch"])
-    region["units"] = fit_units(plan.distance, batches, context.target) or region["units"]
+    # On a grid, a whole generation may have needed only a simulation or two.
+    least = _LEAST_TO_REFIT_ON_A_GRID if plan.grid else 1
+    region["units"] = fit_units(plan.distance, batches, context.target, least) or region["units"]
     distances = plan.distance.measure(particles["summaries"], context.target, region["units"])
     is_comparable = region["epsilon"] < math.inf and 0 < distances.max() < math.inf
     region["factor"] = (
@@ -222,6 +225,8 @@ def _propose(plan: Plan, state: State, current: Generation, context: Context) ->
     else:
         # The last generation's rate is no guide: a new proposal can be a hundred times better.
         size = plan.population
+        if current["number"] == 1 and context.bank and plan.grid is None:
+            size = min(size, math.ceil(context.remaining / 4))  # the bank fills the rest
     own_in_flight = min(context.in_flight, max(current["sent"] - current["points"], 0))
     n = max(math.ceil(size) - own_in_flight, 0) + plan.look_ahead
     # On a grid most points may be free, and those that are not are cut to the budget later.

@@ -23,7 +23,7 @@ from retrodict.methods.smc import generation
 from retrodict.methods.smc.generation import State
 from retrodict.methods.smc.kernels import Kernel, Mixture
 from retrodict.methods.smc.particles import pooled, select, tolerance_holding
-from retrodict.methods.smc.schedule import Plan
+from retrodict.methods.smc.schedule import Plan, tolerance_with_ess
 from retrodict.methods.tolerance import (
     EUCLIDEAN_BY_DEFAULT,
     nothing_to_accept,
@@ -157,6 +157,14 @@ class SMC(Method[State]):
         )
         return replace(self, population=population, quantile=quantile, look_ahead=look_ahead)
 
+    def settle_with_bank(
+        self, problem: Problem, points: int, previous: Self | None, banked: int
+    ) -> Self:
+        ahead = settled_look_ahead(
+            self.look_ahead, points, previous.look_ahead if previous else None
+        )
+        return replace(self, look_ahead=ahead).settle(problem, points + banked, previous)
+
     def start(self, context: Context) -> State:
         if self.grid is None:
             require_drawn_bank(context)
@@ -182,6 +190,11 @@ class SMC(Method[State]):
             epsilon = tolerance_holding(plan.population, particles["distance"], epsilon)
             particles = select(particles, particles["distance"] <= epsilon)
             open_stage = generation.statistics(particles, current, epsilon)
+        elif epsilon == math.inf and context.bank and self.grid is None:
+            # The run ended with its first generation, but the bank reaches further.
+            within_reach = tolerance_with_ess(plan.population, particles)
+            epsilon = max(within_reach, plan.min_epsilon)
+            particles = select(particles, particles["distance"] <= epsilon)
         findings = []
         if self._goal is not None and context.problem.distance is None:
             findings.append(EUCLIDEAN_BY_DEFAULT)
