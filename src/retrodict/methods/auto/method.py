@@ -58,6 +58,9 @@ class Auto(Method[_State]):
         return {"region": Region(Proposal()).as_arrays(), "budget": 0, "rounds_left": 0}
 
     def step(self, state: _State, context: Context) -> _State:
+        if not context.remaining:  # the budget was cut to what is in flight
+            context.simulate_ahead(None, 0)
+            return state
         region = Region.from_arrays(state["region"])
         is_first = not state["budget"] and not _covers_prior(context)
         if not is_first:

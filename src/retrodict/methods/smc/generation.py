@@ -116,7 +116,8 @@ def take_in_the_rest(plan: Plan, state: State, context: Context) -> State:
     for arrival in arrivals.simulated(None, 0, context):
         is_current = current is not None and arrival.batch.index >= current["first_batch"]
         number = len(state["history"]) + is_current
-        state["particles"] = _absorb(plan, state, arrival, number, context)
+        if state["regions"]:
+            state["particles"] = _absorb(plan, state, arrival, number, context)
         if current is not None and is_current:
             state["current"] = current = current | {"points": current["points"] + len(arrival.rows)}
     state["particles"] = particles = _with_bank_weights(plan, state, context)

@@ -32,8 +32,11 @@ def next_tolerance(plan: Plan, last: Particles, previous: float) -> float:
     if plan.epsilons:
         return max(next(e for e in plan.epsilons if e < previous), plan.min_epsilon)
     assert plan.quantile is not None
-    distances = last["distance"]
-    epsilon = float(weighted_quantile(distances, normalise(last["log_weight"]), plan.quantile))
+    distances, quantile = last["distance"], plan.quantile
+    if plan.look_ahead:
+        # Long batches overfill a generation and leave budget for fewer, so each goes further.
+        quantile *= min(plan.population / len(distances), 1.0)
+    epsilon = float(weighted_quantile(distances, normalise(last["log_weight"]), quantile))
     largest = min(distances.max(), previous) * (1 - 1e-12)
     if epsilon >= largest:
         # Counts tie. Step to the next distance seen or, with none, look for any smaller one.
