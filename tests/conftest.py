@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from processes import loopback_cluster
+
 pytest.register_assert_rewrite("known_answers")
 os.environ["MPLBACKEND"] = "agg"
 
@@ -24,3 +26,16 @@ def shared():
         leave = pytest.fail if os.environ.get("RETRODICT_REQUIRE_SHARED") else pytest.skip
         leave(f"this test reads data from {folder}, which is missing")
     return folder
+
+
+@pytest.fixture(scope="session")
+def client():
+    """One Dask worker with two threads, which have its module-level state in common."""
+    with loopback_cluster(workers=1, threads=2) as client:
+        yield client
+
+
+@pytest.fixture(params=["pool", "dask"])
+def workers(request):
+    """Two slots of either kind. A test can ask for "here" too, by indirect parametrisation."""
+    return {"here": 1, "pool": 2}.get(request.param) or request.getfixturevalue("client")

@@ -1,12 +1,14 @@
 """Real child processes for the tests that kill, signal and restart."""
 
+import logging
 import os
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -49,3 +51,56 @@ def is_gone(pid):
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextmanager
+def loopback_cluster(workers, threads):
+    """A client of real worker processes, which are restarted when they die."""
+    import dask
+    from distributed import Client, LocalCluster
+
+    settings = {
+        "distributed.scheduler.allowed-failures": 1,
+        # Otherwise a worker that is slow to restart is given up for good.
+        "distributed.deploy.lost-worker-timeout": "1h",
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "500ms",
+    }
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(settings))
+        with mock.patch.dict(os.environ):  # Dask sets its workers' variables in this process
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+        yield stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+
+
+def as_argument(workers):
+    """For a script's command line, from which `workers_from` makes the same again."""
+    return workers if isinstance(workers, int) else workers.scheduler.address
+
+
+def workers_from(argument):
+    if argument.isdecimal():
+        return int(argument)
+    from distributed import Client
+
+    return Client(argument)
+
+
+def slots_of(workers):
+    return workers if isinstance(workers, int) else sum(workers.nthreads().values())
+
+
+def worker_processes():
+    """Those that this process has started to simulate in, directly or through Dask."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [child] if "retrodict.engine" in " ".join(child.cmdline()) else []
+    return found

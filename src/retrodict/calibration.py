@@ -48,7 +48,8 @@ def calibrate(
         budget: the most simulations that the run may use, over all its resumptions.
         seed: without one, a new run draws and stores one, and a resumed run keeps its own.
         out: the run's folder: by default a new one under `retrodict-runs/`. False for memory only.
-        workers: a number of processes, or "auto" for the allocated CPUs when that pays.
+        workers: a number of processes, "auto" for the allocated CPUs when that pays, or a Dask
+            client.
         timeout: seconds after which a simulation is killed and recorded as failed.
         on_failure: "reject" counts a failure as not producing the data; "raise" stops at it.
         bank: earlier runs of the same simulator, their folders, or DataFrames of simulations.

@@ -41,40 +41,40 @@ def simulate(params, rng):
 """
 
 
-def assert_unshared_and_repeatable(simulator, width):
+def assert_unshared_and_repeatable(simulator, width, workers):
     problem = noisy_parameter(simulator, observed=np.zeros(width))
-    here, there = (fit(problem, rd.Rejection(), budget=600, workers=n) for n in (1, 2))
+    here, there = (fit(problem, rd.Rejection(), budget=600, workers=n) for n in (1, workers))
     noise = here.simulations.filter(like="s[").to_numpy()
     assert len(np.unique(noise)) == noise.size == 600 * width
     assert_identical(here, there)
 
 
-def test_generators_in_an_imported_module_and_global_ones(tmp_path, monkeypatch):
+def test_generators_in_an_imported_module_and_global_ones(tmp_path, monkeypatch, workers):
     Path("model_with_generators.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
     model = importlib.import_module("model_with_generators")
     monkeypatch.setitem(sys.modules, model.__name__, model)
-    assert_unshared_and_repeatable(model.simulate, 7)
+    assert_unshared_and_repeatable(model.simulate, 7, workers)
     assert model.RNG.normal() == np.random.default_rng(0).normal()
 
 
-def test_a_generator_in_a_closure_and_the_global_one_inside_a_library():
+def test_a_generator_in_a_closure_and_the_global_one_inside_a_library(workers):
     captured = np.random.default_rng(0)
-    assert_unshared_and_repeatable(lambda p, rng: [captured.normal(), stats.norm.rvs()], 2)
+    assert_unshared_and_repeatable(lambda p, rng: [captured.normal(), stats.norm.rvs()], 2, workers)
 
 
-def test_the_global_generator_on_a_rare_branch():
+def test_the_global_generator_on_a_rare_branch(workers):
     def simulate(params, rng):
         return [random.random() if params["theta"] > 9.9 else rng.random()]
 
-    assert_unshared_and_repeatable(simulate, 1)
+    assert_unshared_and_repeatable(simulate, 1, workers)
 
 
-def test_the_generator_inside_compiled_code():
+def test_the_generator_inside_compiled_code(workers):
     import numba
 
     compiled = numba.njit(lambda: np.random.normal())  # noqa: NPY002
-    assert_unshared_and_repeatable(lambda p, rng: [compiled()], 1)
+    assert_unshared_and_repeatable(lambda p, rng: [compiled()], 1, workers)
 
 
 def test_a_generator_made_in_the_first_call_is_refused_by_name():
@@ -102,9 +102,9 @@ def test_a_recorded_seed_repeats_its_simulation():
         )
 
 
-def test_blocks_of_a_batched_simulator_do_not_depend_on_workers():
+def test_blocks_of_a_batched_simulator_do_not_depend_on_workers(workers):
     simulator = rd.batched(lambda p, rng: rng.normal(size=(len(p["theta"]), 1)), block_size=64)
-    assert_unshared_and_repeatable(simulator, 1)
+    assert_unshared_and_repeatable(simulator, 1, workers)
 
 
 def test_another_seed_shares_nothing():

@@ -5,9 +5,11 @@ import signal
 import pytest
 
 import retrodict as rd
-from processes import is_gone, lines_of, run_script, running, wait_until
+from processes import as_argument, is_gone, lines_of, run_script, running, slots_of, wait_until
 
 SLOW_RUN = """
+    from processes import workers_from
+
     GETS_STUCK = "stuck" in sys.argv
 
     def simulate(params, rng):
@@ -20,27 +22,28 @@ SLOW_RUN = """
         return rng.normal(params["x"])
 
     problem = rd.Problem({"x": rd.Normal(0, 1)}, simulate, 0.0)
-    rd.calibrate(problem, rd.Rejection(), budget=10**5, out="run", workers=int(sys.argv[1]))
+    workers = workers_from(sys.argv[1])
+    rd.calibrate(problem, rd.Rejection(), budget=10**5, out="run", workers=workers)
 """
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", ["here", "pool", "dask"], indirect=True)
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 143)]
 )
 def test_a_polite_signal_keeps_all_that_has_finished(workers, number, status):
-    with running(SLOW_RUN, workers) as process:
+    with running(SLOW_RUN, as_argument(workers)) as process:
         wait_until(lambda: len(lines_of("calls")) > 60)
         process.send_signal(number)
         assert process.wait(30) == status
     assert all(map(is_gone, set(lines_of("calls"))))
     run = rd.load("run")
     assert run.n_failed == 0
-    assert len(lines_of("calls")) - workers <= run.n_simulations <= len(lines_of("calls"))
+    assert len(lines_of("calls")) - slots_of(workers) <= run.n_simulations <= len(lines_of("calls"))
 
 
-def test_workers_die_with_a_killed_main_process_even_inside_compiled_code():
-    with running(SLOW_RUN, 2, "stuck") as process:
+def test_workers_die_with_a_killed_main_process_even_inside_compiled_code(workers):
+    with running(SLOW_RUN, as_argument(workers), "stuck") as process:
         wait_until(lambda: len(lines_of("stuck")) == 2)
         process.kill()
     wait_until(lambda: all(map(is_gone, lines_of("stuck"))), 20)

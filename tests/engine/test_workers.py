@@ -1,3 +1,5 @@
+"""The local pool and Dask, held to the same promises."""
+
 import ctypes
 import os
 import subprocess
@@ -5,14 +7,14 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
-import psutil
 import pytest
 
 import retrodict as rd
 from known_answers import add_noise, assert_identical, findings, fit, noisy_parameter
-from processes import is_gone, lines_of, wait_until
+from processes import is_gone, lines_of, wait_until, worker_processes
 from retrodict.engine import executors
 from retrodict.engine.cpus import allocated_cpus
 
@@ -20,13 +22,13 @@ from retrodict.engine.cpus import allocated_cpus
 @pytest.mark.parametrize(
     "die", [lambda: ctypes.string_at(0), lambda: os._exit(0)], ids=["segfault", "exit"]
 )
-def test_a_crash_costs_that_simulation_only(die):
+def test_a_crash_costs_that_simulation_only(die, workers):
     def simulate(params, rng):
         with Path("calls").open("a") as file:
-            print(params["theta"], file=file)
+            print(os.getppid(), file=file)
         return die() if params["theta"] > 9.95 else rng.normal(params["theta"], 0.8)
 
-    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, workers=2)
+    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, workers=workers)
     table, healthy = (
         run.simulations,
         fit(noisy_parameter(), rd.Rejection(), budget=1000).simulations,
@@ -35,9 +37,11 @@ def test_a_crash_costs_that_simulation_only(die):
     assert list(table.status) == list(np.where(table.theta > 9.95, "crash", "ok"))
     assert table.s.equals(healthy.s.where(table.theta <= 9.95))
     assert len(lines_of("calls")) == 1000
+    (parent,) = set(lines_of("calls"))  # on Dask, a worker that outlived every crash
+    assert not is_gone(parent)
 
 
-def test_a_hung_simulation_is_killed_with_its_children():
+def test_a_hung_simulation_is_killed_with_its_children(workers):
     def simulate(params, rng):
         if params["theta"] > 9.9:
             for is_detached in (False, True):
@@ -47,7 +51,7 @@ def test_a_hung_simulation_is_killed_with_its_children():
             child.wait()
         return rng.normal(params["theta"], 0.8)
 
-    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=200, timeout=1.5)
+    run = fit(noisy_parameter(simulate), rd.Rejection(), budget=200, timeout=1.5, workers=workers)
     assert list(run.simulations.status) == list(
         np.where(run.simulations.theta > 9.9, "timeout", "ok")
     )
@@ -56,7 +60,7 @@ def test_a_hung_simulation_is_killed_with_its_children():
     assert "timeout" in findings(run)["failures"]
 
 
-def test_the_simulator_travels_once_to_each_worker_and_none_is_left():
+def test_the_simulator_travels_once_to_each_worker_and_none_is_left(workers):
     class Model:
         def __setstate__(self, state):
             Path(f"arrived-{os.getpid()}-{time.monotonic_ns()}").touch()
@@ -67,17 +71,13 @@ def test_the_simulator_travels_once_to_each_worker_and_none_is_left():
         def __call__(self, params, rng):
             return [rng.normal(params["theta"]), float(os.environ["OMP_NUM_THREADS"]) * 2]
 
-    run = fit(noisy_parameter(Model(), observed=[6.5, 0]), rd.SMC(), budget=5000, workers=2)
+    run = fit(noisy_parameter(Model(), observed=[6.5, 0]), rd.SMC(), budget=5000, workers=workers)
     assert 1 <= len(list(Path().glob("arrived-*"))) <= 2
     assert run.simulations["s[1]"].max() <= max(2, allocated_cpus())
-    assert not [
-        child
-        for child in psutil.Process().children()
-        if "retrodict.engine" in " ".join(child.cmdline())
-    ]
+    assert not worker_processes()
 
 
-def test_a_simulator_that_has_started_threads_does_not_deadlock():
+def test_a_simulator_that_has_started_threads_does_not_deadlock(workers):
     @rd.batched
     def simulate(params, rng):
         from concurrent.futures import ThreadPoolExecutor
@@ -89,7 +89,9 @@ def test_a_simulator_that_has_started_threads_does_not_deadlock():
     holder = threading.Thread(target=lambda: held.acquire() and done.wait())
     holder.start()
     try:
-        assert_identical(*(fit(noisy_parameter(simulate), budget=3000, workers=n) for n in (1, 2)))
+        assert_identical(
+            *(fit(noisy_parameter(simulate), budget=3000, workers=n) for n in (1, workers))
+        )
     finally:
         done.set()
 
@@ -113,7 +115,7 @@ def test_auto_uses_workers_only_when_that_pays(monkeypatch):
     assert slow > cheap
 
 
-def test_a_simulator_that_cannot_travel(monkeypatch):
+def test_a_simulator_that_cannot_travel(monkeypatch, workers):
     lock = threading.Lock()
 
     def simulate(params, rng):
@@ -122,12 +124,21 @@ def test_a_simulator_that_cannot_travel(monkeypatch):
             return add_noise(params, rng)
 
     with pytest.raises(rd.Error, match="cannot be sent to a worker"):
-        fit(noisy_parameter(simulate), budget=500, workers=2)
+        fit(noisy_parameter(simulate), budget=500, workers=workers)
     monkeypatch.setattr(executors.WhereItPays, "_pool_pays", lambda self, backlog: True)
     assert (
         fit(noisy_parameter(simulate), rd.Rejection(), budget=50, workers="auto").n_simulations
         == 50
     )
+
+
+def test_a_module_that_a_worker_cannot_import_is_named(workers, monkeypatch):
+    module = ModuleType("known_only_here")
+    exec("def simulate(params, rng): return 0.0", vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    with pytest.raises(rd.Error, match=r"(?s)cannot be sent to a worker.*known_only_here"):
+        fit(noisy_parameter(module.simulate), rd.Rejection(), budget=50, workers=workers)
+    assert not worker_processes()
 
 
 def test_slurms_allocation_is_respected(monkeypatch):
@@ -141,7 +152,7 @@ def test_a_worker_loads_little_more_than_numpy():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", ["here", "pool", "dask"], indirect=True)
 def test_a_block_that_raises_stops_the_run_and_blames_no_row(workers):
     def simulate(params, rng):
         if params["theta"].max() > 9.99:
@@ -159,7 +170,8 @@ def test_a_block_that_raises_stops_the_run_and_blames_no_row(workers):
     assert rd.load("run").n_failed == 0
 
 
-def test_on_failure_raise_stops_at_the_first_failure_each_time():
+@pytest.mark.parametrize("workers", ["here", "pool", "dask"], indirect=True)
+def test_on_failure_raise_stops_at_the_first_failure_each_time(workers):
     def simulate(params, rng):
         if params["theta"] > 9.9:
             sys.exit("gave up")
@@ -173,6 +185,7 @@ def test_on_failure_raise_stops_at_the_first_failure_each_time():
                 budget=1000,
                 out="run",
                 on_failure="raise",
+                workers=workers,
             )
     assert rd.load("run").simulations.theta.max() <= 9.9
     assert fit(noisy_parameter(simulate), rd.Rejection(), budget=1000, out="run").n_failed > 0

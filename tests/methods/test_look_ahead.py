@@ -3,7 +3,9 @@
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import retrodict as rd
 from known_answers import (
@@ -12,8 +14,11 @@ from known_answers import (
     assert_identical,
     assert_matches,
     fit,
+    moments,
     noisy_parameter,
 )
+from retrodict.driver import steps
+from retrodict.engine.core import Engine
 
 PROBLEM = noisy_parameter(rd.batched(add_noise))
 both = pytest.mark.parametrize("method", [rd.Auto, rd.SMC])
@@ -58,7 +63,7 @@ def test_workers_and_interruptions_change_nothing(method):
     )
 
 
-def test_workers_go_on_to_the_next_batch_while_one_simulation_drags():
+def test_workers_go_on_to_the_next_batch_while_one_simulation_drags(workers):
     first = fit(noisy_parameter(), rd.SMC(50, look_ahead=20), budget=200).simulations
 
     def simulate(params, rng):
@@ -70,6 +75,51 @@ def test_workers_go_on_to_the_next_batch_while_one_simulation_drags():
         return add_noise(params, rng)
 
     run = fit(
-        noisy_parameter(simulate), rd.SMC(50, look_ahead=20), budget=200, workers=2, timeout=60
+        noisy_parameter(simulate),
+        rd.SMC(50, look_ahead=20),
+        budget=200,
+        workers=workers,
+        timeout=60,
     )
     assert run.n_failed == 0
+
+
+@both
+def test_a_budget_cut_to_what_is_in_flight_ends_the_run(method, monkeypatch):
+    monkeypatch.setattr(steps, "_SECONDS_BETWEEN_CHECKPOINTS", 0.0)
+    settings, send = method(look_ahead=60), Engine.send
+
+    def send_for_two_steps(engine, points, stage, step):
+        if step == 2:
+            raise KeyboardInterrupt
+        send(engine, points, stage, step)
+
+    monkeypatch.setattr(Engine, "send", send_for_two_steps)
+    with pytest.raises(KeyboardInterrupt):
+        fit(noisy_parameter(), settings, budget=900, out="run")
+    broken = rd.load("run")
+    assert broken.n_simulations < broken.journal.issued
+    run = fit(noisy_parameter(), settings, budget=broken.journal.issued, out="run")
+    assert run.n_simulations == run.stages.simulations.sum() == broken.journal.issued
+
+
+def test_long_batches_cost_smc_little_of_its_progress():
+    problem = rd.Problem(
+        {"x": rd.Uniform(-10, 10), "y": rd.Uniform(-10, 10)},
+        rd.batched(lambda p, rng: rng.normal(np.column_stack([p["x"], p["y"]]), 0.1)),
+        np.zeros(2),
+    )
+    run = fit(problem, rd.SMC(200, look_ahead=2000), budget=20_000)
+    assert len(run.stages) <= 6
+    assert_matches(run.posterior, "x", 0, 0.1, bias=0.2)
+
+
+def test_late_arrivals_are_weighted_by_the_proposal_that_they_came_from():
+    """Half the points here arrive late, and the prior pulls the posterior far from the data."""
+    problem = PROBLEM.replace(prior={"theta": rd.Normal(4, 1)})
+    run = fit(problem, rd.SMC(100, epsilons=[3, 1.5, 0.8, 0.5], look_ahead=20_000), budget=10**6)
+    theta = np.linspace(-2, 12, 2001)
+    hits = stats.norm.cdf(7, theta, 0.8) - stats.norm.cdf(6, theta, 0.8)
+    assert run.posterior.ess > 5000
+    assert_matches(run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4)))
+    assert_differs(run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4.2)))

@@ -148,7 +148,7 @@ esac
 """
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", ["here", "pool", "dask"], indirect=True)
 def test_crashes_and_half_files_are_recorded_with_parameters_seed_and_log(workers):
     observed = {"a": np.array([1, 3]), "b": np.array([2, 0.5])}
     run = calibrate(script(FLAKY, output="out.csv"), observed, budget=60, workers=workers)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from retrodict.driver.banking.gathering import gather, refuse_other_banks
+from retrodict.driver.lookout import watched
 from retrodict.driver.progress import Progress
 from retrodict.driver.recorder import Recorder
 from retrodict.driver.request import Request
@@ -78,7 +79,7 @@ def _drive(
         progress.tick(stage_ended=True)
 
     context: Context = Context(problem, engine, end_stage, read_bank(folder, manifest))
-    with closing(engine):
+    with closing(engine), watched(engine, folder):
         if stored is not None:
             manifest = probed_manifest(request, stored, manifest, engine, where)
             if _is_done(stored, manifest, earlier, journal):

@@ -15,7 +15,7 @@ from retrodict.engine.options import Options
 from retrodict.engine.programs import in_workspace
 from retrodict.engine.runner import describe_call, explain
 from retrodict.engine.signals import Signals
-from retrodict.engine.work import Backlog, Chunk, Deliver, Executor, Reply, Task
+from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Executor, Reply, Task
 from retrodict.errors import SimulationError
 from retrodict.problem.batching import Values, take_rows
 from retrodict.problem.definition import Problem
@@ -133,6 +133,18 @@ class Engine:
         backlog.add(self._as_chunk(self.journal.records[index], values), [ids])
         self._run(backlog, partial(_collect, replies), lambda: False)
         return next(reply.outcomes for reply in replies if len(reply.outcomes))
+
+    def activity(self) -> list[Activity]:
+        executor = self._executor
+        return [] if executor is None else executor.activity()
+
+    def describe(self, simulation: int) -> str:
+        """Its parameters and seed, if it is still under way. Another thread may ask."""
+        for whole in [flight.whole for flight in list(self._flights.values())]:
+            if simulation in whole.ids:
+                seed = self._task.base_seed + simulation
+                return describe_call(simulation, whole.values, simulation - whole.ids.start, seed)
+        return f"simulation {simulation}"
 
     def close(self) -> None:
         if self._executor is not None:

@@ -28,6 +28,12 @@ def worker_environment(workers: int) -> dict[str, str]:
     return environment
 
 
+def slot_environment() -> dict[str, str]:
+    """A cluster gives each slot one processor, unless its workers' environment says otherwise."""
+    one_each = dict.fromkeys(THREAD_VARIABLES, "1")
+    return one_each | dict(os.environ) | dict.fromkeys(BLAS_VARIABLES, "1")
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Sums round differently on more threads, and a result must not depend on `workers`."""

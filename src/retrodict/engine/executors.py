@@ -1,15 +1,16 @@
-"""Where simulations run: in this process, on a pool, or on whichever of the two pays."""
+"""Where simulations run: in this process, on a pool, on whichever of the two pays, or on Dask."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from retrodict.engine.cluster.starting import Cluster
 from retrodict.engine.compiled_rows import runs_compiled
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.runner import Runner
 from retrodict.engine.threads import Threads
-from retrodict.engine.work import SLICE_SECONDS, Backlog, Deliver, Executor, Reply, Task
+from retrodict.engine.work import SLICE_SECONDS, Activity, Backlog, Deliver, Executor, Reply, Task
 from retrodict.problem.jax_functions import JaxFunction
 from retrodict.simulators.compiling import Compiled
 
@@ -43,6 +44,9 @@ class InProcess:
         backlog.pace.note(reply.outcomes)
         deliver(reply)
 
+    def activity(self) -> list[Activity]:
+        return [Activity("the main process", 1, self._runner.running())]
+
     def close(self) -> None:
         self._runner.close()
 
@@ -67,6 +71,9 @@ class WhereItPays:
             else:
                 self._here.run_chunk(backlog, deliver)
 
+    def activity(self) -> list[Activity]:
+        return (self._pool if self._pool and self._may_travel else self._here).activity()
+
     def close(self) -> None:
         self._here.close()
         if self._pool is not None:
@@ -87,7 +94,8 @@ class WhereItPays:
         )
 
     def _try_pool(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
-        from retrodict.engine.pool import CannotTravel, Pool
+        from retrodict.engine.pool import Pool
+        from retrodict.engine.slot import CannotTravel
 
         waiting = len(backlog)
         try:
@@ -121,6 +129,10 @@ def make_executor(
     isolate: bool = False,
 ) -> Executor:
     """`isolate` makes "auto" use workers from the start, where a crash is expected."""
+    if not isinstance(workers, int | str):
+        from retrodict.engine.cluster.executor import OnDask
+
+        return OnDask(task, workers.client() if isinstance(workers, Cluster) else workers, timeout)
     if runs_compiled(task) and timeout is None and not isolate:
         return Threads(task, allocated_cpus() if workers == "auto" else int(workers))
     is_jax = isinstance(getattr(task.simulator, "function", None), JaxFunction)

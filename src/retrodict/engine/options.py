@@ -1,9 +1,11 @@
 """How simulations are run, whatever the method."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
-from retrodict.errors import number_within, one_of, whole_number
+from retrodict.engine.cluster.starting import Cluster, is_client
+from retrodict.errors import SettingsError, number_within, one_of, whole_number
 
 
 @dataclass(frozen=True)
@@ -16,11 +18,21 @@ class Options:
     def __post_init__(self) -> None:
         if isinstance(self.workers, str):
             one_of("workers, if not a number of processes,", self.workers, ("auto",))
-        else:
+        elif isinstance(self.workers, Real):
             object.__setattr__(self, "workers", whole_number("workers", self.workers))
+        elif is_client(self.workers):
+            if self.workers.asynchronous or self.workers.status != "running":
+                raise SettingsError(
+                    "workers needs a Dask client that is open and not asynchronous."
+                )
+        elif not isinstance(self.workers, Cluster):
+            raise SettingsError(
+                "workers must be a whole number of processes, 'auto', or a Dask client such as "
+                f"distributed.Client(cluster), not {self.workers!r:.80}."
+            )
         if self.timeout is not None:
             object.__setattr__(self, "timeout", number_within("timeout", self.timeout))
         one_of("on_failure", self.on_failure, ("reject", "raise"))
 
     def describe(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return vars(self) | ({} if isinstance(self.workers, int | str) else {"workers": "dask"})

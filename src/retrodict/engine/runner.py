@@ -14,7 +14,7 @@ from retrodict.engine.compiled_rows import compiled_loop, summarise_in_place
 from retrodict.engine.hidden_noise import HiddenNoise
 from retrodict.engine.programs import put_away
 from retrodict.engine.streams import Stream
-from retrodict.engine.work import SLICE_SECONDS, Chunk, Reply, Task
+from retrodict.engine.work import SLICE_SECONDS, Chunk, Reply, Running, Task
 from retrodict.errors import CannotSimulate, Error, ProblemError, SimulationError, listing
 from retrodict.problem.batching import (
     Batched,
@@ -54,6 +54,12 @@ class Board:
     def size(task: Task) -> int:
         return 16 + 8 * task.chunk_capacity * task.layout.size
 
+    def running(self, ids: range) -> list[Running]:
+        """The simulation under way, if any, given the chunk in hand."""
+        row = max(int(self.marks[Board.POSITION]), 0)
+        seconds = max(time.monotonic() - self.marks[Board.STARTED], 0.0)
+        return [Running(simulation, seconds) for simulation in ids[row : row + 1]]
+
 
 class Runner:
     def __init__(self, task: Task, board: Board | None = None) -> None:
@@ -70,6 +76,7 @@ class Runner:
         self._stacks: dict[tuple[Any, ...], str] = {}
         self._partial = Outcomes(0, self._board.rows[:0])
         self._began = 0.0
+        self._in_hand = range(0)
         self._mismatches_left: float = _MISMATCHES_FORGIVEN if task.workspace else 0
         self._loop = compiled_loop(task, self._board.marks)
         self._is_prepared = False
@@ -86,7 +93,7 @@ class Runner:
             return Reply(self._partial, refusal)
         self._began = self._board.marks[Board.STARTED] = time.monotonic()
         self._board.marks[Board.POSITION] = 0
-        error = None
+        self._in_hand, error = chunk.ids, None
         try:
             if self._loop is not None:
                 self._in_compiled_loop(self._loop, chunk.ids.start)
@@ -100,6 +107,7 @@ class Runner:
             error = self._mismatch(mismatch, row, call)
         except Error as refusal:
             error = refusal
+        self._in_hand = range(0)
         outcomes = self.finished_so_far()
         if task.workspace and len(outcomes.failures) < len(outcomes):
             self._mismatches_left = math.inf
@@ -125,6 +133,9 @@ class Runner:
                     outcomes.failures[outcomes.first_id + row] = failure
                 outcomes.summaries[row] = np.nan
         return put_away(self._task, outcomes)
+
+    def running(self) -> list[Running]:
+        return self._board.running(self._in_hand)
 
     def close(self) -> None:
         self._noise.restore()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from retrodict.engine.runner import Runner
-from retrodict.engine.work import Backlog, Chunk, Deliver, Reply, Task
+from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Reply, Task
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 _SECONDS_TO_HAND_BACK = 1.0
@@ -42,6 +42,10 @@ class Threads:
         except BaseException:
             self._rescue(deliver)
             raise
+
+    def activity(self) -> list[Activity]:
+        running = [one for runner in list(self._runners) for one in runner.running()]
+        return [Activity("the main process", self._size, running)]
 
     def close(self) -> None:
         for runner in self._runners:

@@ -4,8 +4,8 @@ import math
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from retrodict.errors import Error
 from retrodict.problem.batching import Batched, Values, take_rows
@@ -53,6 +53,19 @@ class Task:
     def chunk_capacity(self) -> int:
         return max(1, min(_MOST_ROWS, _MOST_CELLS // self.layout.size))
 
+    def outline(self) -> "Task":
+        """All that is needed to mind a worker, with none of the user's code."""
+        simulator: Callable[..., Any] = _left_out
+        if self.workspace:
+            simulator = self.workspace.without_program()
+        elif self.block_size:
+            simulator = Batched(_left_out, self.block_size)
+        return replace(self, simulator=simulator, summary=None, fixed={})
+
+
+def _left_out(*_: Any) -> NoReturn:
+    raise AssertionError("An outline cannot simulate.")
+
 
 def _unpickled_task(fields: bytes) -> Task:
     return Task(**pickle.loads(fields))
@@ -75,6 +88,19 @@ class Reply:
 
 
 Deliver = Callable[[Reply], None]
+
+
+class Running(NamedTuple):
+    simulation: int  # of a block, the first
+    seconds: float
+
+
+class Activity(NamedTuple):
+    """What one worker is doing."""
+
+    name: str
+    slots: int
+    running: list[Running]
 
 
 class Backlog:
@@ -103,9 +129,9 @@ class Backlog:
         size = self._task.block_size or 1
         return 0 if self._is_closed else sum(math.ceil(len(ids) / size) for ids in self._pending)
 
-    def take(self, workers: int = 1) -> Chunk:
+    def take(self, workers: int = 1, *, singly: bool = False) -> Chunk:
         """The next chunk: smaller towards the end, so that workers finish together."""
-        size = self._task.block_size
+        size = self._task.block_size or (1 if singly else None)
         if size is None:
             share = len(self) if workers == 1 else math.ceil(len(self) / (2 * workers))
             share = max(share, int(_LEAST_SHARE_SECONDS / max(self.pace.seconds_each, 1e-9)))
@@ -124,6 +150,16 @@ class Backlog:
         if adjoins and ids.stop in self._batch_with(ids.start).ids:
             ids = range(ids.start, self._pending.popleft().stop)
         self._pending.appendleft(ids)
+
+    def settle(self, ids: range, replies: list[Reply]) -> None:
+        """Note the pace of a chunk's replies, which are in order, and take back what they lack."""
+        stop = ids.stop
+        for outcomes in reversed([reply.outcomes for reply in replies if len(reply.outcomes)]):
+            self.put_back(range(outcomes.first_id + len(outcomes), stop))
+            stop = outcomes.first_id
+        self.put_back(range(ids.start, stop))
+        for reply in replies:
+            self.pace.note(reply.outcomes)
 
     def close(self) -> None:
         """Hand out nothing more."""
@@ -162,6 +198,9 @@ class Executor(Protocol):
         """Work on the backlog until `is_done` or nothing is left, delivering each simulation
         once, in any order. What is in flight then goes on, and a later call delivers it.
         """
+
+    def activity(self) -> list[Activity]:
+        """What each worker is doing. Another thread may ask."""
 
     def close(self) -> None:
         """Stop at once, and leave no process behind."""

@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Workspace:
     ) -> None:
         self._program, self._base_seed = program.reloaded(), base_seed
         self._program.threads = self.threads = min(program.threads, cpus or program.threads)
+        self._keeps_all = program.keep
         self._watch = Watch(self._program.files.values())
         self._is_temporary = run is None
         parent = program.scratch or Path(tempfile.gettempdir())
@@ -63,10 +65,16 @@ class Workspace:
         self._watch.require_unchanged()
         return output
 
+    def without_program(self) -> "Workspace":
+        """One that can only put folders away, and loads where the user's code does not."""
+        bare = copy(self)
+        del bare._program
+        return bare
+
     def put_away(self, simulation: int, *, has_failed: bool) -> str:
         """Remove a finished simulation's folder or move it. Of a failure, give an account."""
         folder = self._scratch / str(simulation)
-        if not (has_failed or self._program.keep):
+        if not (has_failed or self._keeps_all):
             shutil.rmtree(folder, ignore_errors=True)
             return ""
         kept = self._home / (_FAILED if has_failed else _KEPT) / folder.name

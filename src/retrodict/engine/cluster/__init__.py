@@ -1,0 +1,1 @@
+"""Simulations on a Dask cluster. Only `starting` can be imported without Dask."""
