@@ -11,6 +11,7 @@ import numpy as np
 from retrodict.cli.jobs import Job
 from retrodict.driver.banking.gathering import gather
 from retrodict.driver.request import Request
+from retrodict.engine.cluster.starting import Cluster
 from retrodict.engine.core import Engine
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.options import Options
@@ -58,6 +59,8 @@ def check(job: Job) -> dict[str, Any]:
 
     threads = getattr(problem.simulator, "threads", None) or 1
     workers = options.workers if isinstance(options.workers, int) else allocated_cpus() // threads
+    if isinstance(options.workers, Cluster):
+        workers = options.workers.slots or 1
     return {
         "parameters": trial.point,
         "summaries": {

@@ -37,6 +37,9 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="A setting of the method; none removes one."),
 ]
 Workers = Annotated[str | None, typer.Option(metavar="N", help="A number of processes, or auto.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Simulate on this Dask scheduler's workers.")
+]
 Timeout = Annotated[float | None, typer.Option(help="Seconds before a simulation is killed.")]
 OnFailure = Annotated[str | None, typer.Option(help="reject, or raise to stop at the first.")]
 Bank = Annotated[
@@ -133,6 +136,7 @@ def run(
     method: MethodName = None,
     assignments: Assignments = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     timeout: Timeout = None,
     on_failure: OnFailure = None,
     bank: Bank = None,
@@ -158,6 +162,7 @@ def run(
             seed=seed,
             out=out,
             workers=workers,
+            scheduler=scheduler,
             timeout=timeout,
             on_failure=on_failure,
             bank=bank,
@@ -176,6 +181,7 @@ def resume(
     budget: Budget = None,
     assignments: Assignments = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     timeout: Timeout = None,
     on_failure: OnFailure = None,
     allow_changes: AllowChanges = False,
@@ -191,6 +197,7 @@ def resume(
             assignments,
             budget=budget,
             workers=workers,
+            scheduler=scheduler,
             timeout=timeout,
             on_failure=on_failure,
             allow_changes=allow_changes or None,

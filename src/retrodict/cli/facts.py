@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from retrodict.errors import Error, StoreError
 from retrodict.results.findings import Verdict
 from retrodict.results.record import Result
+from retrodict.store.activity import read_activity
 from retrodict.store.folder import DiskFolder
 from retrodict.store.journal import Journal
 from retrodict.store.log import INDEX
@@ -27,6 +28,9 @@ def status_of(path: Path) -> dict[str, Any]:
     is_running = folder.is_being_written()
     manifest, result, journal = Manifest.read(folder), Result.read(folder), Journal(folder)
     latest = (folder.path / INDEX).stat().st_mtime if journal.records else None
+    activity = read_activity(folder) if is_running else {}
+    if oldest := activity.get("oldest"):
+        oldest["seconds"] = max(time.time() - oldest.pop("started"), 0.0)
     return {
         "path": str(folder.path),
         "state": "finished" if result.is_finished else "running" if is_running else "interrupted",
@@ -42,6 +46,8 @@ def status_of(path: Path) -> dict[str, Any]:
         "stage": journal.records[-1].stage if journal.records else None,
         "seconds_per_simulation": journal.simulator_seconds / max(journal.finished, 1),
         "seconds_since_progress": latest and max(time.time() - latest, 0.0),
+        "workers": activity.get("workers"),
+        "oldest_simulation": oldest,
         "stop_reason": result.stop_reason,
         "explanation": result.explanation,
         "ok": Verdict(result.findings).ok if result.is_finished else None,

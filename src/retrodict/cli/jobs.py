@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import chdir, suppress
+from contextlib import chdir, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from retrodict.calibration import calibrate, folder_for
 from retrodict.cli.code import forget_code, is_reference, load_code, mistake_in_code
 from retrodict.cli.problem_file import METHODS, ProblemFile, changed_method, with_absolute_paths
 from retrodict.cli.settings import choose
+from retrodict.engine.cluster.starting import Cluster, Scheduler
 from retrodict.errors import Error, ProblemError, SettingsError, StoreError
 from retrodict.methods.base import Method
 from retrodict.methods.settings import rebuild_settings
@@ -112,6 +113,10 @@ class Job:
         given = {name: value for name, value in options.items() if value is not None}
         if str(given.get("workers")).isdecimal():
             given["workers"] = int(given["workers"])
+        if "scheduler" in given:
+            if "workers" in given:
+                raise SettingsError("Give either --workers or --scheduler, not both.")
+            given["workers"] = Scheduler(given.pop("scheduler"))
         return replace(
             self,
             method=changed_method(self.method, method, assignments or []),
@@ -139,15 +144,19 @@ class Job:
 
     def run(self) -> Run:
         arguments, file = self.arguments, self.file.parent.resolve() / self.file.name
+        lasting = {name: self.options[name] for name in _LASTING if name in self.options}
+        cluster = workers if isinstance(workers := arguments.get("workers"), Cluster) else None
+        if cluster:  # a scheduler's address seldom outlives a call
+            lasting.pop("workers", None)
         self.problem.origin = {
             "file": str(file),
             "from_run": os.path.relpath(file, Path(arguments["out"]).resolve()),
             "working_folder": os.path.relpath(self.working_folder.resolve(), file.parent),
             "text": self.text,
             "name": self.name,
-            "options": {name: self.options[name] for name in _LASTING if name in self.options},
+            "options": lasting,
         }
-        with chdir(self.working_folder):
+        with chdir(self.working_folder), closing(cluster) if cluster else nullcontext():
             arguments["bank"] = self.banks()
             return calibrate(self.problem, self.method, **arguments)
 

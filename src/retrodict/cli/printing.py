@@ -12,6 +12,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
+from retrodict.errors import listing
+
 _MOST_SUMMARIES = 20
 _MOST_STAGES = 10
 # A stranger's run must not be able to give orders to the terminal.
@@ -93,6 +95,8 @@ def status_text(facts: dict[str, Any]) -> str:
     elif facts["stage"] is not None:
         ago = _duration(facts["seconds_since_progress"])
         lines.append(f"In stage {facts['stage']}; last progress {ago} ago")
+    if facts["workers"] is not None:
+        lines += _workers_lines(facts["workers"], facts["oldest_simulation"])
     if facts["state"] == "interrupted" and "error" in facts["explanation"]:
         lines.append(f"Stopped: {facts['explanation']}")
     if facts["state"] == "interrupted" and facts["problem"]:
@@ -101,6 +105,18 @@ def status_text(facts: dict[str, Any]) -> str:
         header = list(dict.fromkeys(key for row in stages for key in row))
         lines += ["", _table(header, ([row.get(key) for key in header] for row in stages))]
     return "\n".join(lines)
+
+
+def _workers_lines(workers: list[dict[str, Any]], oldest: dict[str, Any] | None) -> list[str]:
+    if not workers:
+        return ["No workers yet"]
+    busy, slots = (sum(worker[key] for worker in workers) for key in ("busy", "slots"))
+    each = listing((f"{w['name']} ({w['busy']}/{w['slots']})" for w in workers), 4)
+    lines = [f"Workers: {len(workers):,}, with {busy:,} of {slots:,} slots busy: {each}"]
+    if oldest:
+        age = _duration(oldest["seconds"])
+        lines.append(f"Oldest running: {oldest['call']}, for {age} in {oldest['worker']}")
+    return lines
 
 
 def list_text(runs: list[dict[str, Any]]) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 import retrodict as rd
 from retrodict.calibration import calibrate
+from retrodict.cli.clusters import read_cluster
 from retrodict.cli.code import forget_code, is_reference, load_code
 from retrodict.cli.formulas import read_constraint
 from retrodict.cli.priors import read_prior
@@ -40,7 +41,7 @@ from retrodict.problem.distances import Distance
 METHODS = Catalogue(Method)
 
 _REQUIRED = ("prior", "simulator", "observed")
-_TABLES = (*_REQUIRED, "summary", "distance", "problem", "method", "run")
+_TABLES = (*_REQUIRED, "summary", "distance", "problem", "method", "run", "cluster")
 _PROBLEM_KEYS = [n for n in parameters_of(Problem) if n not in (*_TABLES, "observed_summaries")]
 _RUN_KEYS = {n: p for n, p in parameters_of(calibrate).items() if n not in _TABLES}
 _HOMES = (
@@ -94,7 +95,13 @@ class ProblemFile:
     def run_settings(self) -> dict[str, Any]:
         """Arguments of `calibrate`, with their paths made absolute."""
         with self._reading("run") as table:
-            return with_absolute_paths(converted(keyed(table, _RUN_KEYS, _HOMES), _RUN_KEYS))
+            settings = with_absolute_paths(converted(keyed(table, _RUN_KEYS, _HOMES), _RUN_KEYS))
+        if "cluster" in self._tables:
+            with self._reading("cluster") as table:
+                if "workers" in settings:
+                    raise ProblemError("It takes the place of `workers` under [run]. Remove one.")
+                settings["workers"] = read_cluster(table)
+        return settings
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Any]:
