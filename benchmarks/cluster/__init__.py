@@ -1,0 +1,1 @@
+"""How well workers are used: two local ones, and 64 slots of a Dask cluster beside pyABC."""
