@@ -16,6 +16,7 @@ from known_answers import (
     assert_differs,
     assert_identical,
     assert_matches,
+    findings,
     fit,
     moments,
     noisy_parameter,
@@ -224,3 +225,40 @@ def test_a_large_bank_gives_a_large_sample_on_a_small_budget(aimed_elsewhere, me
     run = fit(PROBLEM, method, budget=budget, bank=aimed_elsewhere)
     assert run.posterior.ess > 50
     assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+
+
+@pytest.mark.parametrize("method", [rd.Rejection(), rd.SMC()], ids=["Rejection", "SMC"])
+@pytest.mark.parametrize(("observed", "is_cut"), [(10.0, True), (6.5, False)])
+def test_a_posterior_that_ends_where_the_bank_does_is_said_to(method, observed, is_cut):
+    bank = fit(PROBLEM, rd.Rejection(), budget=10_000)
+    wider = PROBLEM.replace(prior={"theta": rd.Uniform(0, 40)}, observed=observed)
+    assert ("edge_of_bank" in findings(fit(wider, method, budget=1, bank=bank))) == is_cut
+
+
+def test_a_bank_takes_a_schedule_to_its_end_when_the_budget_cannot(aimed_elsewhere):
+    run = fit(PROBLEM, rd.SMC(200, epsilons=[3, 1, 0.5]), budget=20, bank=aimed_elsewhere)
+    assert run.epsilon == 0.5
+    assert not {"tolerance_not_reached", "edge_of_bank"} & findings(run).keys()
+    assert_matches(run.posterior, "theta", 6.5, 0.85)
+
+
+def test_a_run_stopped_before_its_first_result_keeps_its_bank():
+    calls = []
+
+    def simulate(params, rng):
+        calls.append(1)
+        if len(calls) == 102:  # after the bank and the probe of it
+            raise KeyboardInterrupt
+        return add_noise(params, rng)
+
+    problem = noisy_parameter(simulate)
+    fit(problem, rd.Rejection(), budget=100, out="bank")
+    with pytest.raises(KeyboardInterrupt):
+        fit(problem, rd.Rejection(), budget=50, out="run", bank=Path().glob("ban*"))
+    assert "100 from a bank" in repr(fit(problem, rd.Rejection(), budget=50, out="run"))
+
+
+def test_a_run_whose_data_were_changed_is_still_a_bank():
+    fit(PROBLEM, rd.Rejection(), budget=100, out="bank")
+    fit(PROBLEM.replace(observed=3), rd.Rejection(), budget=100, out="bank", allow_changes=True)
+    assert "100 from a bank" in repr(fit(PROBLEM, rd.Rejection(), budget=50, bank="bank"))

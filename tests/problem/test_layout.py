@@ -185,3 +185,11 @@ def test_a_summary_that_works_in_place_leaves_the_data_alone():
 
     problem = noisy_parameter(observed=np.ones(2), summary=doubled)
     assert list(problem.replace(distance=rd.Manhattan()).target.values) == [2, 2]
+
+
+def test_batched_is_a_decorator_with_settings_too():
+    @rd.batched(block_size=7)
+    def simulate(params, rng):
+        return np.full(len(params["theta"]), len(params["theta"]))
+
+    assert set(fit(noisy_parameter(simulate), rd.Rejection(), budget=21).simulations.s) == {7}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from retrodict.driver.banking.gathering import gather, refuse_other_banks
+from retrodict.driver.banking.gathering import gather, kept_deposits, refuse_other_banks
 from retrodict.driver.lookout import watched
 from retrodict.driver.progress import Progress
 from retrodict.driver.recorder import Recorder
@@ -48,11 +48,12 @@ def _drive(
     journal = Journal(folder, repair=True)
     # A run in which nothing has succeeded has nothing to lose: its simulator is being mended.
     if stored is None or journal.finished == journal.failed:
-        manifest, stored = new_manifest(request, stored, deposits()), None
+        banks = deposits() or kept_deposits(request, stored, folder)
+        manifest, stored = new_manifest(request, stored, banks), None
         journal, earlier, checkpoint = Journal.cleared(folder), Result(), None
         Checkpoint.clear(folder)
         manifest.save(folder)
-        for position, deposit in enumerate(deposits()):
+        for position, deposit in enumerate(banks):
             deposit.save(folder, position)
     else:
         refuse_other_banks(request, stored, where)

@@ -1,6 +1,6 @@
 """The arguments of one call, checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,8 @@ class Request:
                 f"method must be settings such as rd.SMC(), not {self.method!r:.80}."
             )
         object.__setattr__(self, "budget", whole_number("budget", self.budget))
+        if isinstance(self.bank, Iterator):  # such as that of Path.glob
+            object.__setattr__(self, "bank", list(self.bank))
         if self.bank is not None and not self.method.takes_bank:
             raise SettingsError(
                 f"{type(self.method).__name__} cannot use a bank. "

@@ -109,7 +109,10 @@ def resumed_manifest(
         tags=list(request.tags) or stored.tags,
         origin=request.problem.origin or stored.origin,
         allowed_changes=[*stored.allowed_changes, *changed.values()],
-        unchanged_from=len(journal.records) if changed else stored.unchanged_from,
+        # Other data or another distance leave the simulations as good as they were.
+        unchanged_from=len(journal.records)
+        if changed.keys() - _COMPARISON
+        else stored.unchanged_from,
     )
 
 

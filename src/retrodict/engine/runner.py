@@ -192,7 +192,7 @@ class Runner:
             except (Exception, SystemExit) as error:
                 failures[first_id + i], rows[i] = self._failure(error), np.nan
             else:
-                if is_bare:
+                if is_bare and output is not None:
                     write(output, rows, i)
                 else:
                     self._digest(output, rows, i)
@@ -204,10 +204,10 @@ class Runner:
     def _digest(self, output: Any, rows: Floats, i: int) -> None:
         """Keep one output if asked, and write its summaries."""
         simulation, summary = self._partial.first_id + i, self._task.summary
-        if summary is not None and _is_void(output):
+        if output is None or (summary is not None and _is_void(output)):
             self._partial.failures[simulation], rows[i] = _NO_NUMBERS, np.nan
             return
-        if self._task.keep_outputs and output is not None:
+        if self._task.keep_outputs:
             self._partial.outputs[simulation] = _raw(output)
         try:
             summaries = output if summary is None else call_on_one(summary, output)

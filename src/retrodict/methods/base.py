@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from retrodict.errors import SettingsError, whole_number
 from retrodict.methods.context import Context
 from retrodict.methods.settings import Settings
@@ -84,7 +86,11 @@ class Method(Settings, ABC, Generic[State]):
 
 
 def checked_look_ahead(given: bool | int) -> bool | int:
-    return given if isinstance(given, bool) else whole_number("look_ahead", given, least=0)
+    return (
+        bool(given)
+        if isinstance(given, bool | np.bool_)
+        else whole_number("look_ahead", given, least=0)
+    )
 
 
 def settled_look_ahead(given: bool | int, points: int, previous: int | None) -> int:

@@ -15,6 +15,7 @@ from retrodict.methods.tolerance import (
     fit_units,
     nothing_to_accept,
     require_drawn_bank,
+    thinly_covered,
     tolerance_not_reached,
 )
 from retrodict.problem.definition import Problem
@@ -114,6 +115,8 @@ class Rejection(Method[None]):
         accepted_z = np.concatenate(z)
         weights = normalise(design.log_weights(accepted_z))
         ess = effective_size(weights)
+        if next(batches()).banked_parameters is not None:
+            findings += thinly_covered(design, accepted_z, weights)
         row = {
             "epsilon": epsilon,
             "max_distance": float(distances[accepted].max()),

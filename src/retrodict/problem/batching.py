@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -29,9 +30,17 @@ class Batched:
         return self.function(*args, **kwargs)
 
 
+@overload
 def batched(
-    function: Callable[..., Any], block_size: int = DEFAULT_BLOCK_SIZE, *, jax: bool | None = None
-) -> Batched:
+    function: Callable[..., Any], block_size: int = ..., *, jax: bool | None = None
+) -> Batched: ...
+@overload
+def batched(
+    *, block_size: int = ..., jax: bool | None = None
+) -> Callable[[Callable[..., Any]], Batched]: ...
+def batched(
+    function: Any = ..., block_size: int = DEFAULT_BLOCK_SIZE, *, jax: bool | None = None
+) -> Any:
     """Mark a simulator, summary, constraint or derived value as working on many points at once.
 
     Each of its inputs has a leading axis of length n, and so does its result. A simulator gets at
@@ -40,6 +49,8 @@ def batched(
     With `jax`, which is the default for a function under `jax.jit`, a simulator gets a JAX key in
     place of the Generator.
     """
+    if function is ...:  # as in @rd.batched(block_size=10)
+        return partial(batched, block_size=block_size, jax=jax)
     if not callable(function):
         raise ProblemError(f"rd.batched needs a function, not {function!r}.")
     block_size = whole_number("block_size", block_size)

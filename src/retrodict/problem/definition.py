@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -56,6 +57,11 @@ class Problem:
             raise ProblemError("summary must be a function of the simulator's output.")
         if observed is not None and observed_summaries is not None:
             raise ProblemError("Give either observed or observed_summaries, not both.")
+        if isinstance(observed, str | os.PathLike) and summary is None:
+            raise ProblemError(
+                f"observed must be the data themselves, not {observed!r:.80}. "
+                "rd.read_data reads a file."
+            )
         if isinstance(observed_summaries, Observations):
             observed_summaries = Cut(observed_summaries).data(observed_summaries)
         self._aligned = Aligned.of(observed, summary)

@@ -47,9 +47,14 @@ def banked_points(described: Iterable[Mapping[str, Any]]) -> int:
     return sum(bank["points"] for bank in described)
 
 
+def read_deposits(folder: Folder, manifest: Manifest) -> Iterator[Deposit]:
+    for position, bank in enumerate(manifest.banks):
+        yield Deposit(bank["name"], bank["identity"], codecs.from_npz(folder.read(_file(position))))
+
+
 def read_lots(folder: Folder, manifest: Manifest) -> Iterator[Lot]:
-    for position in range(len(manifest.banks)):
-        yield from codecs.from_npz(folder.read(_file(position)))
+    for deposit in read_deposits(folder, manifest):
+        yield from deposit.lots
 
 
 def read_bank(folder: Folder, manifest: Manifest) -> list[Batch]:

@@ -40,7 +40,7 @@ class Manifest:
     description: str = ""
     tags: list[str] = field(default_factory=list)
     allowed_changes: list[str] = field(default_factory=list)
-    # The first batch since the last of those changes.
+    # The first batch since the last of those changes that was not to the data or distance.
     unchanged_from: int = 0
     banks: list[dict[str, Any]] = field(default_factory=list)
     # Where the `retrodict` command found the problem. Only `retrodict resume` acts on it.

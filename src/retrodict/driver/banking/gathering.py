@@ -16,8 +16,11 @@ from retrodict.driver.banking.tables import deposit_of_table
 from retrodict.driver.request import Request
 from retrodict.errors import SettingsError, StoreError
 from retrodict.problem.definition import Problem
+from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.problem.surroundings import edited_names
 from retrodict.results.run import Run, load
-from retrodict.store.bank import Deposit, Lot
+from retrodict.store.bank import Deposit, Lot, read_deposits
+from retrodict.store.folder import Folder
 from retrodict.store.manifest import Manifest
 
 
@@ -32,6 +35,16 @@ def gather(request: Request) -> list[Deposit]:
             raise BankError(name, "it has no finished simulation that lies within this prior.")
         deposits.append(deposit)
     return _without_repeats(deposits, request.problem)
+
+
+def kept_deposits(request: Request, stored: Manifest | None, folder: Folder) -> list[Deposit]:
+    """The banks of a run that has no simulation of its own yet, if its problem is the same."""
+    if stored is None or not stored.banks or not request.method.takes_bank:
+        return []
+    before, now = stored.problem, describe_problem(request.problem)
+    if differences(before, now) or edited_names(before["surroundings"], now["surroundings"]):
+        return []
+    return list(read_deposits(folder, stored))
 
 
 def refuse_other_banks(request: Request, stored: Manifest, where: str) -> None:
@@ -67,6 +80,11 @@ def _sources(bank: Any) -> list[tuple[str, Any]]:
 
 def _opened(source: Any, position: int) -> tuple[str, Any]:
     if isinstance(source, str | os.PathLike):
+        if Path(source).is_file():
+            raise SettingsError(
+                f"The bank {source} is a file. Give a run's folder, or read a table of "
+                "simulations into a DataFrame first."
+            )
         return str(source), load(source)
     if isinstance(source, Run | pd.DataFrame):
         path = source.path if isinstance(source, Run) else None

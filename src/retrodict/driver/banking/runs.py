@@ -83,7 +83,7 @@ def _converted(lot: Lot, run: Run, problem: Problem, ours: dict[str, Any], name:
 def _lots(run: Run) -> Iterator[tuple[Lot, bool]]:
     """Each batch, and whether the run made it itself. Those from before an edit are left out."""
     manifest, journal = run.manifest, run.journal
-    if not manifest.allowed_changes:
+    if not manifest.unchanged_from:
         yield from ((lot, False) for lot in read_lots(run.folder, manifest))
     for index in range(manifest.unchanged_from, len(journal.records)):
         batch = journal.finished_part(index)

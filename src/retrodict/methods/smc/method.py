@@ -28,10 +28,12 @@ from retrodict.methods.tolerance import (
     EUCLIDEAN_BY_DEFAULT,
     nothing_to_accept,
     require_drawn_bank,
+    thinly_covered,
     tolerance_not_reached,
 )
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import default_distance
+from retrodict.problem.proposal import Design
 from retrodict.results.findings import Finding
 
 _DEFAULT_QUANTILE = 0.3
@@ -185,16 +187,17 @@ class SMC(Method[State]):
         plan, particles, current = self._plan(context), state["particles"], state["current"]
         if not len(particles["z"]):
             raise nothing_to_accept()
-        epsilon, open_stage = state["regions"][-1]["epsilon"], None
+        epsilon = state["regions"][-1]["epsilon"]
         if current is not None:
             epsilon = tolerance_holding(plan.population, particles["distance"], epsilon)
-            particles = select(particles, particles["distance"] <= epsilon)
-            open_stage = generation.statistics(particles, current, epsilon)
-        elif epsilon == math.inf and context.bank and self.grid is None:
-            # The run ended with its first generation, but the bank reaches further.
-            within_reach = tolerance_with_ess(plan.population, particles)
-            epsilon = max(within_reach, plan.min_epsilon)
-            particles = select(particles, particles["distance"] <= epsilon)
+        has_bank = bool(context.bank) and self.grid is None
+        if has_bank and (epsilon == math.inf or self._goal is not None):
+            # The bank alone may reach further than the budget took the run.
+            banked = select(particles, particles["generation"] == 1)
+            within_reach = tolerance_with_ess(plan.population, banked)
+            epsilon = min(epsilon, max(within_reach, self._goal or 0.0))
+        particles = select(particles, particles["distance"] <= epsilon)
+        open_stage = current and generation.statistics(particles, current, epsilon)
         findings = []
         if self._goal is not None and context.problem.distance is None:
             findings.append(EUCLIDEAN_BY_DEFAULT)
@@ -206,6 +209,10 @@ class SMC(Method[State]):
             findings.append(_ON_A_GRID)
         proposal_of = partial(generation.proposal_of, plan=plan, state=state, context=context)
         draws = pooled(particles, proposal_of, context.rng)
+        if has_bank and (first := particles["generation"] == 1).any():
+            design = proposal_of(1)
+            assert isinstance(design, Design)
+            findings += thinly_covered(design, draws.z[first], draws.weights[first])
         return Estimate(draws, epsilon, findings, open_stage, details)
 
     def _plan(self, context: Context) -> Plan:

@@ -47,6 +47,8 @@ def next_tolerance(plan: Plan, last: Particles, previous: float) -> float:
 
 def tolerance_with_ess(ess: float, particles: Particles) -> float:
     """How far a bank takes the run without a simulation."""
+    if not len(particles["z"]):
+        return math.inf
     order = np.argsort(particles["distance"], kind="stable")
     weights = normalise(particles["log_weight"][order]) + 1e-150
     enough = np.flatnonzero(np.cumsum(weights) ** 2 >= ess * np.cumsum(weights**2))
