@@ -122,7 +122,7 @@ def test_the_edge_of_a_prior(prior, observed, level, words):
 @pytest.mark.parametrize(
     ("problem", "words"),
     [
-        (direct(UNIT, 0.5, 0.05, lambda p: p["a"]), r"^Barely.*: b \(\d+%\)\."),
+        (direct(UNIT, 0.5, 0.05, lambda p: p["a"]), r"^Barely.*: b \(\d+% as wide\)\."),
         (direct(UNIT, 0.6, 0.02, lambda p: p["a"] + p["b"]), "combination of a, b"),
         (direct(UNIT | {"b": rd.Choice(list("xyz"))}, 0.5, 0.05, lambda p: p["a"]), ": b "),
         (
@@ -188,6 +188,20 @@ def test_a_method_s_own_held_out_coverage_is_heeded():
     details = {"finish": "emulate", "coverage": {"emulate": 0.6, "adjust": 0.9}}
     again = with_estimate(run, Estimate(run.posterior.draws, details=details))
     assert "only 60% of the time" in findings(again)["overconfident"]
+
+
+def test_a_tight_constraint_is_not_called_without_end():
+    calls = []
+
+    def constraint(params):
+        calls.append(len(params["a"]))
+        return np.abs(params["a"] - params["b"]) < 0.001
+
+    run = reject(
+        direct(UNIT, 0.5, 0.1, lambda p: p["a"], constraint=rd.batched(constraint)), 100, 1000
+    )
+    assert sum(calls) < 1.5 * 1000 / 0.002
+    assert "uninformed" not in findings(run)  # the ridge is the prior's own
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e150])

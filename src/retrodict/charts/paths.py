@@ -17,10 +17,14 @@ def tolerance_sheet(table: pd.DataFrame, parameters: Sequence[Parameter], own: f
     known, panels = {p.name: p for p in parameters if p.kind != "choice"}, []
     for name in table.index.unique(0):
         rows = table.loc[name]
-        if rows["50%"].isna().all():  # the probability of one value of a choice
+        if name in known:
+            ends = Sample.even(rows[["5%", "95%"]].to_numpy().ravel())
+            scale = Scale.covering(known[name], [ends])
+        elif rows["50%"].isna().all():  # the probability of one value of a choice
             rows = rows.assign(**dict.fromkeys(("5%", "50%", "95%"), rows["mean"]))
-        parameter = known.get(name, Parameter(name, "derived", "real"))
-        scale = Scale.covering(parameter, [Sample.even(rows[["5%", "95%"]].to_numpy().ravel())])
+            scale = Scale(Parameter(name, "derived", "real"), 0, 1)
+        else:
+            continue
         panels.append(partial(_draw, rows=rows, scale=scale, own=own))
     return Sheet(panels)
 

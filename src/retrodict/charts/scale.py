@@ -114,7 +114,9 @@ class Scale:
         else:
             # In a small panel, a tick at the very end would run into the next panel's first.
             style: Any = {"steps": [1, 2, 5, 10], "prune": "upper" if ticks < 4 else None}
-            axis.set_major_locator(ticker.MaxNLocator(ticks + 1, integer=self.is_discrete, **style))
+            axis.set_major_locator(
+                ticker.MaxNLocator(ticks * 3 // 2, integer=self.is_discrete, **style)
+            )
         axes.set(**{f"{which}lim": tuple(self.shown([self.low, self.high]))})
         axis.set_label_text(plain(self.parameter.name))
 

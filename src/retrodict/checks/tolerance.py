@@ -53,13 +53,13 @@ def tolerance(run: Run) -> Tolerance:
     table = table.loc[list(tables[own].index)]
 
     usable = [e for e, p in posteriors.items() if p.ess >= _ENOUGH]
-    tighter = [e for e in usable if e * _APART <= own and e != own]
-    wider = [e for e in usable if e >= own * _APART and e != own]
-    if not tighter and not wider:
-        conclusion, is_ok = "No other tolerance has enough draws to compare with.", True
+    low = min([own, *usable])
+    wider = [e for e in usable if e >= own and e > low * _APART]
+    if wider:
+        high = min(wider, key=lambda e: abs(e - 2 * low))
+        conclusion, is_ok = _compared(posteriors, high, low, has_tolerance=own > 0)
     else:
-        other = min(tighter) if tighter else min(wider, key=lambda e: abs(e - 1.7 * own))
-        conclusion, is_ok = _compared(posteriors, own, other)
+        conclusion, is_ok = "No other tolerance has enough draws to compare with.", True
     return Tolerance(table, conclusion, is_ok, own, run.parameters)
 
 
@@ -85,10 +85,12 @@ def _cuts(run: Run) -> dict[float, Posterior]:
     return posteriors
 
 
-def _compared(posteriors: dict[float, Posterior], own: float, other: float) -> tuple[str, bool]:
-    high, low = max(own, other), min(own, other)
+def _compared(
+    posteriors: dict[float, Posterior], high: float, low: float, *, has_tolerance: bool
+) -> tuple[str, bool]:
     wide, tight = posteriors[high], posteriors[low]
-    sd = wide.sd()[wide.sd() > 0]
+    sd = wide.sd().reindex([p.name for p in wide.parameters if p.role == "free"])
+    sd = sd[sd > 0]
     if sd.empty:
         return "No numeric parameter varies, so see the table.", True
     fall, shift = 1 - tight.sd()[sd.index] / sd, (tight.mean() - wide.mean())[sd.index].abs() / sd
@@ -98,13 +100,13 @@ def _compared(posteriors: dict[float, Posterior], own: float, other: float) -> t
         f"{max(fall.max(), 0):.0%} ({fall.idxmax()}), and a mean moves by at most "
         f"{shift.max():.2f} sds ({shift.idxmax()})."
     )
-    # A result with no tolerance should be narrower than plain ABC.
-    is_narrowing = own > 0 and fall.max() > _MATTERS + 1.5 * error
-    if is_narrowing or shift.max() > (_MATTERS if own else 0.5) + 3 * error:
+    if not has_tolerance:  # it should be narrower than plain ABC
+        if shift.max() < 0.5 + 3 * error:
+            return f"{seen} Plain ABC agrees with the result's centre.", True
+        return f"{seen} Plain ABC is far from the result, which rests on a fitted model.", False
+    if fall.max() > _MATTERS + error / math.sqrt(2) or shift.max() > _MATTERS + 3 * error:
         cure = "Lower the tolerance, with a larger budget if need be."
-        doubt = "Plain ABC has not come near the result, which rests on its regression or emulator."
-        return f"{seen} {'The posterior has not settled. ' + cure if own else doubt}", False
-    settled = (
-        "A smaller tolerance would change little." if own else "Plain ABC agrees on the centre."
-    )
-    return f"{seen} {settled}", True
+        return f"{seen} The posterior has not settled. {cure}", False
+    if fall.max() > _MATTERS:
+        return f"{seen} With so few draws that may be chance: a larger budget would tell.", True
+    return f"{seen} A smaller tolerance would change little.", True

@@ -151,7 +151,7 @@ def _matrix(
     suffix: str = "",
 ) -> Sheet:
     n, rng = len(scales), np.random.default_rng(0)
-    side = float(np.clip(7.5 / n, 1.0, 2.6))
+    side = float(np.clip(7.5 / n, 1.0, 2.1))
     dots = []
     for cloud in clouds:
         count = min(_MOST_DOTS // len(clouds), 10 * len(cloud.weights))

@@ -60,12 +60,20 @@ class PriorDraws:
         twice_below = sum(np.searchsorted(ordered, values, side) for side in ("left", "right"))
         return np.asarray(ndtri((twice_below + 1) / (2 * len(ordered) + 2)))
 
+    @property
+    def _affordable(self) -> int:
+        """Fewer, where a constraint rejects nearly all and each try calls the user's code."""
+        for record in self.run.journal.records[:1]:
+            share = record.entry["points"] / (record.entry["points"] + record.entry["discarded"])
+            return min(max(int(25 * self.count * share), 200), self.count)
+        return self.count
+
     @cached_property
     def _draws(self) -> tuple[Floats, dict[str, Array]]:
         run = self.run
         prior = run.problem.joint_prior if run.problem else rebuild_prior(run.manifest.problem)
         if prior is not None:
-            z = Proposal().draw(prior, self.count, np.random.default_rng(0)).z
+            z = Proposal().draw(prior, self._affordable, np.random.default_rng(0)).z
             return z, prior.table(prior.values(z))
         parts, tables = [np.empty((0, len(self.owners)))], []
         for index in range(run.manifest.legs[-1].first_batch, len(run.journal.records)):

@@ -29,10 +29,12 @@ def findings(prior: PriorDraws) -> Iterator[Finding]:
     scores = {p.name: prior.scores(posterior, p.name) for p in free}
     spreads = {name: _spread(own, posterior.weights) for name, own in scores.items()}
     ridge = _ridge(prior, spreads)
+    # Under a constraint the prior too is known only by a sample.
+    ess = 1 / (1 / posterior.ess + 1 / len(prior.z)) if prior.is_constrained else posterior.ess
     unmoved = [
         name
         for name, own in scores.items()
-        if name not in ridge and _is_unmoved(own, posterior.weights, posterior.ess)
+        if name not in ridge and _is_unmoved(own, posterior.weights, ess)
     ]
     parts = []
     if ridge:
@@ -43,8 +45,8 @@ def findings(prior: PriorDraws) -> Iterator[Finding]:
             f"{max(ridge[name], 0.01):.0%} of that (see rd.plot.pairs)."
         )
     if unmoved:
-        kept = listing(f"{name} ({min(spreads[name], 1):.0%})" for name in unmoved)
-        parts.append(f"Barely moved from the prior, keeping so much of its spread: {kept}.")
+        kept = listing(f"{name} ({min(spreads[name], 1):.0%} as wide)" for name in unmoved)
+        parts.append(f"Barely moved from the prior: {kept}.")
     if parts:
         yield Finding(
             "uninformed",
