@@ -12,6 +12,13 @@ import numpy as np
 WORKERS, THREADS = 8, 8
 POPULATION = 1_000
 NAMES, BOUND, OBSERVED = ("a", "b"), 10.0, np.array([1.0, -2.0])
+# Dask's watch on itself would take much of a small machine that plays the whole cluster.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "2s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 
 
 def simulate(params: Any, rng: np.random.Generator, sheet: Path) -> np.ndarray:
@@ -29,8 +36,7 @@ def loopback_cluster(workers: int, threads: int) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     with (
-        # Sampling 64 threads a hundred times a second would take much of a small machine.
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set(_QUIET),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
