@@ -2,9 +2,11 @@
 
 import json
 import os
+import socket
 import threading
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 from test_commands import MODEL, PROBLEM, in_python, particles, project
@@ -53,6 +55,15 @@ def test_a_scheduler_is_used_for_one_call(retrodict, client):
     assert rd.load(out).manifest.options["workers"] == "dask"
     assert retrodict("resume", out, "--set", "max_generations=3").status == 0
     assert rd.load(out).manifest.options["workers"] == "auto"
+
+
+def test_a_scheduler_that_does_not_answer_is_named(retrodict):
+    with socket.socket() as unused, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        ending = retrodict("run", project(f'{PROBLEM}[cluster]\nscheduler = "{address}"')[0])
+    assert ending.status == 1
+    assert f"No Dask scheduler answers at {address}" in ending.err
 
 
 def test_a_queue_listens_on_loopback_replaces_its_jobs_and_cancels_them(queue, monkeypatch):

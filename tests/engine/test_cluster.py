@@ -6,8 +6,10 @@ import threading
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
+from distributed import Client
 
 import retrodict as rd
 from known_answers import add_noise, assert_identical, fit, noisy_parameter
@@ -143,8 +145,6 @@ def test_a_run_waits_for_its_first_worker_and_outlasts_one_that_retires(monkeypa
 
 
 def test_a_client_that_closes_stops_the_run_and_its_simulations(client):
-    from distributed import Client
-
     Path("slow").touch()
     own = Client(as_argument(client), set_as_default=False)
     threading.Thread(target=lambda: wait_until(lambda: lines_of("calls")) or own.close()).start()
@@ -158,3 +158,24 @@ def test_a_client_that_closes_stops_the_run_and_its_simulations(client):
 def test_a_cluster_in_place_of_its_client_is_refused(client):
     with pytest.raises(rd.SettingsError, match=r"Client\(cluster\)"):
         fit_logged(workers=client.cluster)
+
+
+def test_a_scheduler_that_goes_stops_the_run():
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
+    with impatient, loopback_cluster(workers=0, threads=1) as client:
+        cluster = client.cluster
+
+        def end():
+            wait_until(lambda: cluster.scheduler.tasks)
+            cluster.sync(cluster.scheduler.close)
+
+        threading.Thread(target=end).start()
+        with pytest.raises(rd.SimulationError, match="lost its scheduler"):
+            fit_logged(workers=client)
+
+
+def test_a_cluster_that_has_forgotten_the_run_is_not_asked_for_ever(client, monkeypatch):
+    monkeypatch.setattr(executor, "_MOST_EMPTY_ANSWERS", 5)
+    monkeypatch.setattr(client, "register_plugin", lambda plugin: None)
+    with pytest.raises(rd.SimulationError, match="same call resumes"):
+        fit_logged(workers=client)

@@ -89,9 +89,8 @@ def test_a_simulator_that_has_started_threads_does_not_deadlock(workers):
     holder = threading.Thread(target=lambda: held.acquire() and done.wait())
     holder.start()
     try:
-        assert_identical(
-            *(fit(noisy_parameter(simulate), budget=3000, workers=n) for n in (1, workers))
-        )
+        problem = noisy_parameter(simulate)
+        assert_identical(*(fit(problem, rd.SMC(), budget=3000, workers=n) for n in (1, workers)))
     finally:
         done.set()
 

@@ -27,6 +27,7 @@ from retrodict.store.outcomes import Failure
 # One running and one waiting, so that a slot does not idle while its result travels.
 _TASKS_PER_SLOT = 2
 _DEATHS_TO_CONVICT = 2
+_MOST_EMPTY_ANSWERS = 100
 _SECONDS_BETWEEN_CHECKS = 0.25
 _SECONDS_UNTIL_SILENT = 4 * SECONDS_BETWEEN_REPORTS
 _SECONDS_BEFORE_SAYING_SO = 10.0
@@ -54,8 +55,9 @@ class OnDask:
         self._reports: dict[str, tuple[float, Activity]] = {}
         self._slots, self._counted_at = 0, 0.0
         self._speak_at = time.monotonic() + _SECONDS_BEFORE_SAYING_SO
-        # Simulations that Dask gave up on, with the workers that each has outlived on its own.
+        # Simulations that Dask gave up on, with the workers that each has killed when alone.
         self._suspects: dict[int, int] = {}
+        self._empty_answers = self._most_sent = 0
 
     def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         try:
@@ -140,6 +142,7 @@ class OnDask:
             )
             self._sent[chunk.ids] = sent = _Sent(chunk.ids, future, is_trial)
             self._client.loop.add_callback(self._fetch, sent)
+        self._most_sent = max(self._most_sent, len(self._sent))
 
     def _count_slots(self) -> None:
         now = time.monotonic()
@@ -176,6 +179,10 @@ class OnDask:
             raise _lost_contact() from answer
         elif isinstance(answer, Exception):
             raise _unusable(answer) from answer
+        # A worker that is leaving gives a few. A scheduler that has restarted gives nothing else.
+        self._empty_answers = 0 if answer else self._empty_answers + 1
+        if self._empty_answers > _MOST_EMPTY_ANSWERS + self._most_sent:
+            raise _lost_contact()
         if self._suspects:
             for reply in answer:
                 for simulation in reply.outcomes.ids.tolist():
@@ -207,7 +214,7 @@ class OnDask:
 
 def _lost_contact() -> SimulationError:
     return SimulationError(
-        "The Dask client is closed, has lost its scheduler, or had its tasks cancelled. "
+        "The Dask client is closed, has lost its scheduler, or had its work cancelled. "
         + _NOTHING_IS_LOST
     )
 
