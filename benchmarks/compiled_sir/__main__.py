@@ -16,7 +16,6 @@ PEERS = {
 _ELFI = [{"cores": cores, "batch_size": size} for cores in (1, 2) for size in (1_000, 4_000)]
 ROWS = {
     "retrodict": ("retrodict, compiled", "retrodict", True, [{"cores": 2}]),
-    "one-thread": ("retrodict, compiled, one thread", "retrodict", True, [{"cores": 1}]),
     "elfi": ("ELFI, vectorised", "elfi", False, _ELFI),
     "elfi-compiled": ("ELFI, compiled", "elfi", True, _ELFI),
     "pyabc": ("pyABC, plain", "pyabc", False, [{"cores": 2}]),

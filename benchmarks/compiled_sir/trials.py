@@ -103,7 +103,7 @@ def _timed(package: str, settings: dict[str, Any], population: int, seed: int) -
         "wall_seconds": wall,
         "wall_seconds_per_1000_ess": 1_000 * wall / ess,
         "cpu_seconds_per_1000_ess": 1_000 * own / ess,
-        # A wall time means something only where this is near zero.
+        # Unless the fit had priority over them, a wall time holds only where this is near zero.
         "cores_used_by_others": max(machine - own, 0) / wall,
         "simulations": result.simulations,
         "ess": ess,
