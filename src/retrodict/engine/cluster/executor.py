@@ -30,6 +30,8 @@ _DEATHS_TO_CONVICT = 2
 _MOST_EMPTY_ANSWERS = 100
 _SECONDS_BETWEEN_CHECKS = 0.25
 _SECONDS_UNTIL_SILENT = 4 * SECONDS_BETWEEN_REPORTS
+# Reports are late on a strained cluster, and sending it less work then would idle its slots.
+_SECONDS_UNTIL_UNCOUNTED = 60.0
 _SECONDS_BEFORE_SAYING_SO = 10.0
 _SECONDS_TO_STOP = 5.0
 _SECONDS_TO_HAND_BACK = 1.0
@@ -148,7 +150,8 @@ class OnDask:
         now = time.monotonic()
         if now - self._counted_at < _SECONDS_BETWEEN_CHECKS:
             return
-        self._slots, self._counted_at = sum(worker.slots for worker in self.activity()), now
+        reports, self._counted_at = list(self._reports.values()), now
+        self._slots = sum(w.slots for at, w in reports if now - at < _SECONDS_UNTIL_UNCOUNTED)
         if self._slots:
             self._speak_at = now + _SECONDS_BEFORE_SAYING_SO
         elif now > self._speak_at:
