@@ -13,6 +13,8 @@ from retrodict.results.findings import Finding
 from retrodict.results.run import Run, as_run
 from retrodict.stats.weights import effective_size
 
+# Moving the particles does not mend the sampling that gave them.
+_LASTING = ("chains_disagree", "particles_collapsed")
 _NOT_ADJUSTED = Finding(
     "misfit",
     "The data lie well outside the accepted simulations, so adjusting would extrapolate, and the "
@@ -57,11 +59,12 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
             rng,
             unequal_variance=unequal_variance,
         )
+    findings = [finding for finding in run.verdict.findings if finding.code in _LASTING]
     if moved is None:
         return with_estimate(
-            run, Estimate(accepted, run.epsilon, [_NOT_ADJUSTED], None, run.details)
+            run, Estimate(accepted, run.epsilon, [*findings, _NOT_ADJUSTED], None, run.details)
         )
     if accepted.ess is not None:  # copies of a particle are still copies once they are moved
         moved = replace(moved, ess=min(accepted.ess, effective_size(moved.weights)))
     details = run.details | {"finish": "adjust", "unequal_variance": unequal_variance}
-    return with_estimate(run, Estimate(moved, run.epsilon, details=details))
+    return with_estimate(run, Estimate(moved, run.epsilon, findings, details=details))

@@ -70,3 +70,10 @@ def test_what_cannot_be_adjusted_is_refused():
     ]:
         with pytest.raises(rd.Error, match=message):
             rd.adjust(refused)
+
+
+def test_chains_that_disagree_still_do_once_adjusted():
+    simulate = rd.batched(lambda p, rng: rng.normal(np.abs(p["x"]), 0.1))
+    problem = rd.Problem({"x": rd.Uniform(-5, 5)}, simulate, 3.0)
+    run = fit(problem, rd.MCMC(0.2, chains=8, moves="random_walk"), budget=20_000)
+    assert findings(rd.adjust(run))["chains_disagree"] == findings(run)["chains_disagree"]
