@@ -16,6 +16,7 @@ _PENALTY = 1e-4
 class Logistic:
     degree: int
     coefficients: Floats
+    criterion: float  # less is better
 
     def log_chance(self, x: Floats) -> Floats:
         return np.asarray(log_expit(monomials(x, self.degree) @ self.coefficients))
@@ -28,7 +29,8 @@ def fit_logistic(x: Floats, happened: Mask) -> Logistic:
     for degree in range(highest_degree(x.shape[1], min(70, len(x) / 8), 6) + 1):
         coefficients, loss = _newton(monomials(x, degree) * signs[:, None])
         fits.append((loss + 1.5 * len(coefficients), degree, coefficients))
-    return Logistic(*min(fits)[1:])
+    criterion, degree, coefficients = min(fits)
+    return Logistic(degree, coefficients, criterion)
 
 
 def _newton(signed: Floats) -> tuple[Floats, float]:

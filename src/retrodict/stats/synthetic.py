@@ -18,6 +18,8 @@ _LOG_2PI = math.log(2 * math.pi)
 _ROUNDING = 1e-12
 # A normal with this sd has density one at its mean, as a count that is certain has probability one.
 _SD_OF_CERTAINTY = (2 * math.pi) ** -0.5
+# The next whole number is then 1e-9 as likely: ruled out, but a search still has a slope to climb.
+_SD_OF_IMPOSSIBILITY = 0.15
 _ROWS_TO_PROVE_A_RELATION = 20
 
 
@@ -68,10 +70,11 @@ class Estimator:
         covariance = centred.swapaxes(1, 2) @ centred / (m - 1)
         sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
         sd = np.where(sd > _ROUNDING * np.abs(mean), sd, 0.0)
-        is_discrete = (sd == 0) & (np.abs(mean - observed) <= 1e-9 * np.abs(observed))
-        whole = observed % 1 == 0
+        is_certain = (sd == 0) & (np.abs(mean - observed) <= 1e-9 * np.abs(observed))
+        is_discrete, whole = is_certain.copy(), observed % 1 == 0
         is_discrete[:, whole] |= (samples[:, :, whole] % 1 == 0).all(axis=1)
-        least_sd = _SD_OF_CERTAINTY * is_discrete
+        is_possible = is_certain | (sd > 0)
+        least_sd = np.where(is_possible, _SD_OF_CERTAINTY, _SD_OF_IMPOSSIBILITY) * is_discrete
         sd = np.maximum(sd, least_sd)
         residuals, correlation = (observed - mean) / sd, self._correlation(covariance, sd)
 

@@ -8,6 +8,7 @@ from scipy.special import chdtri
 
 from retrodict.arrays import Floats, Ints
 from retrodict.methods.auto.features import Features, features
+from retrodict.methods.auto.gate import Gate
 from retrodict.methods.auto.inputs import SCALES, Inputs
 from retrodict.methods.auto.regimes import exact_matches, nearer_half, same_side
 from retrodict.methods.auto.region import Table
@@ -48,16 +49,19 @@ class Emulator:
     def __init__(
         self, table: Table, prior: Prior, observed: Floats, rng: np.random.Generator, thorough: bool
     ) -> None:
-        self.rows, y = _like_the_data(table, prior, observed, rng)
+        least = 30 + 5 * prior.dimension
+        self._gate = Gate.find(table, prior, observed, least) if thorough else None
+        pool = np.flatnonzero(self._gate.passed) if self._gate else np.arange(len(table.z))
+        self.rows, y = _like_the_data(table, pool[table.ok[pool]], least, prior, observed, rng)
         self.z = z = table.z[self.rows]
         self.features = y
         scales = [Inputs(prior, scale, z) for scale in SCALES]
         self._inputs = min(scales, key=lambda s: choose_degree(s(z[:1000])[0], y[:1000], 2)[1])
         self._x = x = self._inputs(z)[0]
         self._survival = None
-        if len(z) < len(table.z):
-            every_x, is_known = self._inputs(table.z[:10_000])
-            survived = np.isin(np.flatnonzero(is_known), self.rows)
+        if len(z) < len(pool):
+            every_x, is_known = self._inputs(table.z[pool[:10_000]])
+            survived = np.isin(pool[:10_000][is_known], self.rows)
             self._survival = fit_logistic(every_x[is_known], survived)
 
         held = min(len(z) // 6, 3000) if len(z) >= _ROWS_FOR_A_NETWORK else 0
@@ -77,6 +81,8 @@ class Emulator:
         log_density = power * self._log_density(x, self._observed_errors(x))
         if self._survival is not None:
             log_density += self._survival.log_chance(x)
+        if self._gate is not None:
+            log_density += self._gate.log_chance(z)
         return np.where(is_known & np.isfinite(log_density), log_density, -np.inf)
 
     def cross_log_likelihood(self, data: Ints, parameters: Ints) -> Floats:
@@ -177,15 +183,14 @@ class Emulator:
 
 
 def _like_the_data(
-    table: Table, prior: Prior, observed: Floats, rng: np.random.Generator
+    table: Table, rows: Ints, least: int, prior: Prior, observed: Floats, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    """The rows that succeeded and are of the data's regime, and their features."""
+    """Those of these successful rows that are of the data's regime, and their features."""
 
     def features_of(rows: Ints) -> Features:
         x = Inputs(prior, "normal", table.z[rows])(table.z[rows])[0]
         return features(x, table.summaries[rows], observed, rng)
 
-    rows, least = np.flatnonzero(table.ok), 30 + 5 * prior.dimension
     if (same := exact_matches(table.summaries[rows], observed, least)) is not None:
         return rows[same], features_of(rows[same]).reduced
     y = features_of(rows)
