@@ -160,7 +160,7 @@ class MCMC(Method[State]):
         state["pilot"] = tempering.end_stage(pilot, self._row(pilot), context)
         if is_low_enough:
             walkers, jumps = pilot["walkers"], self.moves == "independent"
-            state["chains"] = chains.begin(walkers, walkers, self.chains, 1, context, jumps=jumps)
+            state["chains"] = chains.begin(walkers, pilot, self.chains, 1, context, jumps=jumps)
         return state
 
     def _tolerance(self, units: Units | None, context: Context) -> HardTolerance:

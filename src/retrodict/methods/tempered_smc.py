@@ -40,7 +40,12 @@ class State(TypedDict):
     units: Units | None
     stages: int
     least_worth: float
+    # The last stage's jumps, and how many each chain has made.
     recycled: Walkers
+    jumps: int
+    # Draws from the prior that kept to the constraint, and that broke it.
+    feasible: int
+    discarded: int
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,9 @@ class TemperedSMC(Method[State]):
             stages=0,
             least_worth=1.0,
             recycled={},
+            jumps=0,
+            feasible=0,
+            discarded=0,
         )
 
     def stop(self, state: State, context: Context) -> Stop | None:
@@ -152,6 +160,8 @@ class TemperedSMC(Method[State]):
             batch = prior_batch(population, context)
             if state["units"] is None:
                 state["units"] = fit_units(self._distance(state, context), [batch], context.target)
+            state["feasible"] += len(batch.z)
+            state["discarded"] += batch.points.discarded
             arrivals = self._kernel(state, context).read(batch, {}, context)
             return state | {"population": tempering.admit(population, arrivals)}
 
@@ -159,13 +169,14 @@ class TemperedSMC(Method[State]):
         if population["stage"] is None:
             level = tempering.next_power(population, self._goal(state), self.threshold)
             state["population"] = tempering.climb(population, kernel, level, context.rng)
-            state["recycled"] = {}
+            state["recycled"], state["jumps"] = {}, 0
         context.status = {"beta": self._beta(state)}
         state["population"], sweep = tempering.move(
             state["population"], kernel, context, walks=walks
         )
         if self._beta(state) >= 1 and not walks:
             state["recycled"] = recycle(state["recycled"], sweep, self.chains, context.rng)
+            state["jumps"] += population["size"] // self.chains
         if self._has_moved_enough(state):
             draws = self._draws(state)
             context.end_stage(self._row(state, draws), draws)
@@ -180,7 +191,7 @@ class TemperedSMC(Method[State]):
             raise nothing_to_accept()
         draws = self._draws(state)
         row, findings = self._row(state, draws), []
-        details: dict[str, Any] = {"log_evidence": population["log_evidence"]}
+        details: dict[str, Any] = {"log_evidence": _log_evidences(state)}
         if self._beta(state) < 1:
             findings.append(tolerance_not_reached(self._tolerance, row["epsilon"]))
         if (worth := min(state["least_worth"], row["ess_fraction"])) < _COLLAPSED_BELOW:
@@ -246,9 +257,22 @@ class TemperedSMC(Method[State]):
         return {
             "beta": beta,
             "epsilon": self._tolerance / beta ** (1 / _POWERS[self.kernel]) if beta else math.inf,
-            "log_evidence": float(log_sum_exp(population["log_evidence"])) - math.log(self.chains),
+            "log_evidence": float(log_sum_exp(_log_evidences(state))) - math.log(self.chains),
             **tempering.statistics(population, draws.ess),
         }
+
+
+def _log_evidences(state: State) -> Floats:
+    """By chain. The jumps' mean weight is far less noisy than the product over the stages."""
+    population, recycled = state["population"], state["recycled"]
+    if len(np.unique(recycled.get("chain", ()))) < population["groups"]:
+        return population["log_evidence"]
+    totals = [
+        log_sum_exp(recycled["log_weight"][recycled["chain"] == c])
+        for c in range(population["groups"])
+    ]
+    mass = state["feasible"] / (state["feasible"] + state["discarded"])
+    return np.subtract(totals, math.log(mass * state["jumps"]))
 
 
 def _worth(population: Population) -> float:

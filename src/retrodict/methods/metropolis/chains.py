@@ -10,7 +10,7 @@ from retrodict.methods.context import Context
 from retrodict.methods.metropolis.convergence import chains_disagree, convergence
 from retrodict.methods.metropolis.likelihood import Likelihood, Walkers, stacked
 from retrodict.methods.metropolis.moves import Moves, fit_moves, sweep
-from retrodict.methods.metropolis.tempering import as_draws, effective_walkers
+from retrodict.methods.metropolis.tempering import Population, as_draws, effective_walkers
 from retrodict.problem.batching import take_rows
 from retrodict.results.findings import Finding
 from retrodict.results.posterior import Draws
@@ -49,22 +49,22 @@ class Chains(TypedDict):
 
 def begin(
     walkers: Walkers,
-    explored: Walkers,
+    search: Population,
     count: int,
     simulations: int,
     context: Context,
     *,
     jumps: bool,
 ) -> Chains:
-    """All the `walkers` warm up, and `count` of them go on. `explored` shapes the first moves."""
+    """All the `walkers` warm up, and `count` of them go on. The search shapes the first moves."""
     moves_each = WARM_UP_SHARE * context.budget / _WARM_UP_SWEEPS
     moves_each /= len(walkers["z"]) * simulations
-    visited = {name: explored[name] for name in ("z", "point")}
-    visited["steps"] = np.ones(len(explored["z"]))
+    visited = {name: search["walkers"][name] for name in ("z", "point")}
+    visited["steps"] = np.ones(len(visited["z"]))
     return Chains(
         count=count,
         walkers=walkers,
-        moves=fit_moves(visited, visited["steps"], None),
+        moves=fit_moves(visited, visited["steps"], search["moves"][0]),
         jumps=min(max(int(moves_each) - 1, 1), _MOST_JUMPS) if jumps else 0,
         warm_up=WarmUp(sweeps=0, visited=visited, progress=np.zeros(2)),
         steps=0,

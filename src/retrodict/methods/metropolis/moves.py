@@ -21,6 +21,7 @@ MOVES = ("independent", "random_walk")
 # Of the fitted mixture, a wider copy, and the prior. A walker sticks where the tails are too light.
 _SHARES = (0.86, 0.12, 0.02)
 _MOST_COMPONENTS = 4
+_POINTS_PER_DIMENSION = 4
 
 
 class Moves(TypedDict):
@@ -35,13 +36,17 @@ class Moves(TypedDict):
 def fit_moves(walkers: Walkers, weights: Floats, previous: Moves | None) -> Moves:
     _, firsts, copies = np.unique(walkers["point"], return_index=True, return_inverse=True)
     z, weights = walkers["z"][firsts], np.bincount(copies, weights) / weights.sum()
-    z, weights = z[weights > 0], weights[weights > 0]
-    d, size = z.shape[1], effective_size(weights)
-    if size >= 2 * (d + 1):
+    d = z.shape[1]
+    # A few heavy walkers cannot show a shape, so the weights are evened out until enough count.
+    for power in (1, 0.7, 0.5, 0.25, 0):
+        if (size := effective_size(evened := weights**power)) >= _POINTS_PER_DIMENSION * (d + 1):
+            break
+    z, weights = z[evened > 0], evened[evened > 0] / evened.sum()
+    if size > d + 2:
         fitted = fit_mixture(z, weights, max_components=_MOST_COMPONENTS, iterations=8)
     else:  # too few to span the space, so the last shape lends a hand
         last = np.eye(d) if previous is None else previous["stride"]
-        covariance = weighted_covariance(z, weights) + last @ last.T / 2
+        covariance = weighted_covariance(z, weights) + last @ last.T / 4
         fitted = GaussianMixture(np.ones(1), (weights @ z)[None], safe_cholesky(covariance[None]))
     # A covariance from few points is too narrow in some direction.
     factors = fitted.factors * (1.03 + 0.6 * min(np.sqrt(d * len(fitted.weights) / size), 1))

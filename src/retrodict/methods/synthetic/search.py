@@ -24,7 +24,7 @@ from retrodict.stats.synthetic import Estimator, independent_columns
 _LEAST_SURVIVORS = 20
 # However noisy the estimates, the budget is spread over so many of them.
 _LEAST_ESTIMATES = 400
-_ESTIMATES_PER_WALKER = 150
+_ESTIMATES_PER_WALKER = 120
 _MEMORY, _MOST_MOVES = 0.45, 6
 _SUSPICIOUS_ACCEPTANCE = 0.15
 
@@ -127,8 +127,10 @@ def _scout(plan: Plan, state: State, context: Context) -> State:
         "simulations": count,
         "columns": columns,
     }
-    size = min(context.budget // (_ESTIMATES_PER_WALKER * count), 500)
-    size = max(size, plan.least_walkers(context.prior.dimension))
+    # Beyond a few times the least, more walkers serve only to find more modes, at a smaller share.
+    least = plan.least_walkers(context.prior.dimension)
+    affordable = context.budget // (_ESTIMATES_PER_WALKER * count)
+    size = max(least, min(affordable, 3 * least), min(affordable // 4, 1000))
     state["search"], state["task"] = tempering.empty_population(size, 1, 0.0), "fill"
     return state
 
@@ -181,7 +183,7 @@ def _pilot(plan: Plan, state: State, context: Context) -> State:
         most = plan.simulations or context.budget // _LEAST_ESTIMATES
     else:
         likelihood, least = likelihood_of(tuning, context), count
-        most = min(plan.simulations or context.budget, context.budget // (50 * search["size"]))
+        most = min(plan.simulations or context.budget, context.budget // (80 * search["size"]))
     likelihood = pilot.tuned(likelihood, beta, least, max(least, most), context.rng)
     if beta < 1 and likelihood.count == count:
         state["task"] = "temper"
@@ -212,7 +214,7 @@ def _renew(plan: Plan, state: State, context: Context) -> State:
         return state
     state["task"] = "sample"
     state["chains"] = chains.begin(
-        walkers, search["walkers"], plan.chains, likelihood.count, context, jumps=plan.jumps
+        walkers, search, plan.chains, likelihood.count, context, jumps=plan.jumps
     )
     return state
 
