@@ -29,7 +29,7 @@ _POWERS = {"gaussian": 2, "laplace": 1}
 _MEMORY, _LAST_MEMORY = 0.5, 0.1
 _POINTS_PER_PARTICLE = 120
 # The particles' worth, as a share of their number, when copies count as one.
-_LEAST_WORTH, _COLLAPSED_BELOW = 0.3, 0.15
+_LEAST_WORTH, _COLLAPSED_BELOW = 0.3, 0.25
 _CURE = "Raise epsilon, leave out summaries that add only noise, or raise population and max_moves."
 
 
@@ -179,9 +179,10 @@ class TemperedSMC(Method[State]):
             state["jumps"] += population["size"] // self.chains
         if self._has_moved_enough(state):
             draws = self._draws(state)
-            context.end_stage(self._row(state, draws), draws)
+            context.end_stage(row := self._row(state, draws), draws)
             state["population"] = population = state["population"] | {"stage": None}
-            state["least_worth"] = min(state["least_worth"], _worth(population))
+            worth = row["ess_fraction"] if self._beta(state) >= 1 else _worth(population)
+            state["least_worth"] = min(state["least_worth"], worth)
             state["stages"] += 1
         return state
 
@@ -194,8 +195,8 @@ class TemperedSMC(Method[State]):
         details: dict[str, Any] = {"log_evidence": _log_evidences(state)}
         if self._beta(state) < 1:
             findings.append(tolerance_not_reached(self._tolerance, row["epsilon"]))
-        if (worth := min(state["least_worth"], row["ess_fraction"])) < _COLLAPSED_BELOW:
-            findings.append(_collapsed(worth, row["acceptance_rate"]))
+        if state["least_worth"] < _COLLAPSED_BELOW:
+            findings.append(_collapsed(state["least_worth"]))
         if self.chains > 1 and "chain" in draws.labels:
             each = population["size"] // self.chains
             judged, excess = of_populations(draws, each, context.prior, context.rng)
@@ -279,10 +280,10 @@ def _worth(population: Population) -> float:
     return tempering.worth_of_copies(population["walkers"]) / population["size"]
 
 
-def _collapsed(worth: float, acceptance_rate: float) -> Finding:
+def _collapsed(worth: float) -> Finding:
     return Finding(
         "particles_collapsed",
         f"The particles collapsed into copies of a few, and at the worst stage were worth "
-        f"{worth:.1%} of their number. The last stage accepted {acceptance_rate:.1%} of its moves. "
-        f"The posterior may be too narrow or misplaced. {_CURE}",
+        f"{worth:.1%} of their number. Too few moves were accepted (see run.stages), so the "
+        f"posterior may be too narrow or misplaced. {_CURE}",
     )

@@ -36,4 +36,7 @@ def recycled_draws(kept: Walkers) -> Draws:
     kept = take_rows(kept, np.argsort(kept["chain"], kind="stable"))
     weights = normalise(kept["log_weight"])
     labels = {name: kept[name] for name in ("chain", "point")}
-    return Draws(kept["z"], weights, effective_size(weights), labels)
+    # Kish's size flatters a sample whose heavy weights lie far out, so means' errors count too.
+    squares = (kept["z"] - weights @ kept["z"]) ** 2
+    sizes = weights @ squares / np.maximum(weights**2 @ squares, 1e-300)
+    return Draws(kept["z"], weights, max(min(effective_size(weights), *sizes), 1.0), labels)

@@ -12,7 +12,7 @@ from retrodict.stats.synthetic import best_shrinkage
 
 # The noise is higher away from the centre, and chains are most efficient between 1 and 1.7
 # (Doucet et al. 2015).
-_AIM = 1.1
+_AIM = 1.0
 _SUBSAMPLES = 80
 _GROWTH = 1.25
 
