@@ -86,6 +86,13 @@ def test_a_grid_keeps_derived_values_arrays_and_the_constraint():
     pd.testing.assert_frame_equal(again, table[:4])
 
 
+def test_a_point_that_always_fails_has_no_likelihood_and_stops_nothing():
+    problem = noisy_parameter(lambda p, rng: np.nan if p["theta"] < 1 else add_noise(p, rng))
+    table = loglik(problem, {"theta": [0, 5]}, simulations=60, weights=[1, 1])
+    assert table.failed.tolist() == [60, 0]
+    assert table.probability.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("params", "settings", "message"),
     [

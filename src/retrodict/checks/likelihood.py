@@ -39,7 +39,10 @@ _ROWS_TO_FIND_REDUNDANCY = 2000
 
 @dataclass(frozen=True)
 class LikelihoodTable(Method[None]):
-    """Simulate so many times at each of these rows of a listed prior."""
+    """Simulate so many times at each of these rows of a listed prior.
+
+    The rows take turns, so that one which always fails does not pass for a broken simulator.
+    """
 
     rows: Sequence[int]
     simulations: int
@@ -54,7 +57,7 @@ class LikelihoodTable(Method[None]):
 
     def step(self, state: None, context: Context) -> None:
         done, count = context.used // self.simulations, context.largest_batch // self.simulations
-        rows = np.repeat(self.rows[done : done + max(count, 1)], self.simulations)
+        rows = np.tile(self.rows[done : done + max(count, 1)], self.simulations)
         context.simulate(Points(np.tile(rows[:, None], context.prior.dimension).astype(float)))
 
     def conclude(self, state: None, context: Context) -> Estimate:
@@ -99,7 +102,8 @@ def synthetic_loglik(
     n = len(next(iter(given.values())).values)
     shares = None if weights is None else prior_shares("weights", weights, n)
     z = np.tile(np.arange(n, dtype=float)[:, None], prior.dimension)
-    if not len(rows := np.flatnonzero(prior.feasible(z))):
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(prior.feasible(z)))
+    if not len(rows):
         raise SettingsError("No point in params satisfies the constraint.")
 
     request = Request(
@@ -144,13 +148,13 @@ def _estimates(run: Run, estimator: Estimator, m: int) -> Iterator[Floats]:
     likelihood, is_ever_finite = Synthetic(estimator, m, run.target, columns), False
     groups = np.array_split(np.arange(m), min(m, _JACKKNIFE_GROUPS))
     for batch in run.batches():
-        samples = batch.summaries.reshape(-1, m, batch.summaries.shape[1])
+        samples = batch.summaries.reshape(m, -1, batch.summaries.shape[1]).swapaxes(0, 1)
         estimates = likelihood.fit(samples).log_likelihood
         without = [likelihood.fit(np.delete(samples, group, 1)).log_likelihood for group in groups]
         with np.errstate(invalid="ignore"):
             errors = np.sqrt((len(groups) - 1) * np.var(without, axis=0))
         is_ever_finite |= bool(np.isfinite(estimates).any())
-        yield np.column_stack([estimates, errors, (~batch.ok).reshape(-1, m).sum(axis=1)])
+        yield np.column_stack([estimates, errors, (~batch.ok).reshape(m, -1).sum(axis=0)])
     # Far from the data the unbiased estimate is rightly zero.
     if not is_ever_finite and estimator.name != "unbiased":
         raise no_likelihood(survivors(samples[0]), run.target)

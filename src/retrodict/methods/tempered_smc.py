@@ -1,6 +1,7 @@
 """`rd.TemperedSMC`: from the prior to prior × kernel, through prior × kernel^β."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
@@ -81,8 +82,8 @@ class TemperedSMC(Method[State]):
     max_stages: int | None = None
 
     def __post_init__(self) -> None:
-        if not hasattr(self.epsilon, "__len__") or isinstance(self.epsilon, str):
-            self._set("epsilon", number_within("epsilon", self.epsilon))
+        if not isinstance(self.epsilon, Mapping | list | tuple) and not np.ndim(self.epsilon):
+            self._set("epsilon", number_within("epsilon", np.asarray(self.epsilon).item()))
         for name in ("population", "chains", "max_moves", "max_stages"):
             if getattr(self, name) is not None or name in ("chains", "max_moves"):
                 self._set(name, whole_number(name, getattr(self, name)))

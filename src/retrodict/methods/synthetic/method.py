@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from retrodict.errors import SettingsError, one_of, whole_number
+from retrodict.errors import SettingsError, SimulationError, one_of, whole_number
 from retrodict.methods.base import BUDGET_SPENT, Estimate, Method, Stop
 from retrodict.methods.context import Context
 from retrodict.methods.metropolis import chains, tempering
@@ -17,7 +17,6 @@ from retrodict.methods.synthetic.likelihood import (
     require_enough_simulations,
 )
 from retrodict.methods.synthetic.search import Plan, State
-from retrodict.methods.tolerance import nothing_to_accept
 from retrodict.problem.definition import Problem
 from retrodict.stats.synthetic import Estimator
 
@@ -88,7 +87,11 @@ class SyntheticLikelihood(Method[State]):
     def conclude(self, state: State, context: Context) -> Estimate:
         population, likelihood = state["search"], search.likelihood_of(state["tuning"], context)
         if not population["walkers"]:
-            raise nothing_to_accept()
+            raise SimulationError(
+                "The budget ended before any point had enough successful simulations for an "
+                "estimate. rd.load(path).failures shows why they failed. Mend that, narrow the "
+                "prior, or repeat the call with a larger budget."
+            )
         findings = list(diagnostics.of_the_settings(likelihood, chosen=self.shrinkage == "auto"))
         if context.problem.distance is not None:
             findings.append(diagnostics.DISTANCE_UNUSED)
