@@ -86,7 +86,7 @@ def report(task: str, records: Records) -> str:
     header = [task, "Fits", "CPU seconds", "Simulations", "Error", "Means", "Sds"]
     return (
         f"{markdown(header, rows)}\n\nAt equal error: {time:.1f} times as fast (90% bootstrap "
-        f"interval {low:.1f} to {high:.1f}), with {count:.1f} times fewer simulations. "
+        f"interval {low:.1f} to {high:.1f}); the peer needs {count:.1f} times the simulations. "
         f"At least {contest.target}: {'met' if time >= contest.target else 'missed'}"
     )
 
