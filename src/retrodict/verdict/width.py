@@ -89,7 +89,7 @@ def _held_out_shortfall(prior: PriorDraws, near: Neighbourhood) -> str:
     posterior, (n, d) = near.run.posterior, near.z.shape
     summaries = near.comparison.components[:-1]
     is_smooth = all(p.kind == "real" for p in prior.owners) and not near.has_failures
-    if not is_smooth or prior.is_constrained or not 0 < 10 * (summaries.shape[1] + d) <= n:
+    if not is_smooth or prior.is_constrained or not 0 < summaries.shape[1] <= n / 10 - d:
         return ""
     whitening = np.linalg.inv(safe_cholesky(np.atleast_2d(np.cov(near.z.T))))
     x = (near.z - near.z.mean(axis=0)) @ whitening.T
