@@ -52,15 +52,19 @@ def test_no_text_in_a_csv_file_is_a_formula(uneven):
     assert float(rows[0]["parameter:weight"]) < 0
 
 
+def orderings(run):
+    return (run.to_arviz(seed=seed) for seed in range(8))
+
+
 def test_the_data_tree_has_the_weighted_moments_and_no_more_than_the_ess(uneven):
     tree, posterior = uneven.to_arviz(), uneven.posterior
     theta = tree.posterior["theta"]
     assert float(theta.mean()) == pytest.approx(posterior.mean()["theta"], abs=0.02)
     assert float(theta.std()) == pytest.approx(posterior.sd()["theta"], rel=0.03)
     assert float(tree.prior["theta"].std()) == pytest.approx(10 / 12**0.5, rel=0.05)
-    assert effective_draws(tree.posterior["weight"].to_numpy()) == pytest.approx(
-        posterior.ess, rel=0.35
-    )
+    # One estimate of an ESS is good to about 20%. Shuffled copies would give 4,000.
+    sizes = [effective_draws(own.posterior["weight"].to_numpy()) for own in orderings(uneven)]
+    assert np.mean(sizes) == pytest.approx(posterior.ess, rel=0.3)
     assert tree.posterior["w"].dims == ("chain", "draw", "w_dim_0")
     shares = tree.posterior["=name"].mean(["chain", "draw"]).to_series()
     np.testing.assert_allclose(shares[TEXTS], posterior.probabilities("=name")[TEXTS], atol=0.01)
@@ -80,6 +84,7 @@ def test_arviz_summarises_and_plots_it(uneven):
     tree = uneven.to_arviz()
     summary = az.summary(tree, round_to="none")
     assert summary["mean"]["theta"] == pytest.approx(uneven.posterior.mean()["theta"], abs=0.02)
-    assert summary["ess_bulk"]["weight"] == pytest.approx(uneven.posterior.ess, rel=0.35)
+    sizes = [float(az.ess(own, var_names="weight")["weight"]) for own in orderings(uneven)]
+    assert np.mean(sizes) == pytest.approx(uneven.posterior.ess, rel=0.3)
     assert "w[1]" in summary.index
     az.plot_prior_posterior(tree, var_names=["theta", "w"], backend="matplotlib")
