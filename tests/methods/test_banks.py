@@ -262,3 +262,12 @@ def test_a_run_whose_data_were_changed_is_still_a_bank():
     fit(PROBLEM, rd.Rejection(), budget=100, out="bank")
     fit(PROBLEM.replace(observed=3), rd.Rejection(), budget=100, out="bank", allow_changes=True)
     assert "100 from a bank" in repr(fit(PROBLEM, rd.Rejection(), budget=50, bank="bank"))
+
+
+def test_a_smooth_model_is_emulated_from_banked_simulations_far_from_the_posterior():
+    problem = noisy_parameter(rd.batched(lambda p, rng: rng.normal(p["theta"], 0.05)))
+    bank = fit(problem, rd.Rejection(), budget=2000)
+    run = fit(problem, budget=50, bank=bank)
+    near = (bank.simulations.theta - 6.5).abs() < 5 * 0.05
+    assert run.details["emulator"]["simulations"] > near.sum() + 50
+    assert_matches(run.posterior, "theta", 6.5, 0.05, bias=0.05)

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.linalg.lapack import dpstrf
 from scipy.special import fdtrc
-from scipy.stats import rankdata
 
 from retrodict.arrays import Floats, Ints, Mask
 from retrodict.stats.polynomial import highest_degree, monomials
@@ -42,6 +41,8 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
     limit = max(x.shape[1] + 2, min(_MOST_FEATURES, len(x) // 10))
     clear = changes_spread = np.zeros(len(columns), bool)
     if len(columns) > min(limit, max(_FEW_ENOUGH_TO_KEEP, x.shape[1])):
+        from scipy.stats import rankdata
+
         ranks = rankdata(sample[:, columns], axis=0) / len(sample)
         by_location, by_spread = _dependence(basis, ranks)
         p = 1 - (1 - np.minimum(by_location, by_spread)) ** 2

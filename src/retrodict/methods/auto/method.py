@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypedDict
 from retrodict.errors import SettingsError, one_of
 from retrodict.methods.auto.analysis import Analysis
 from retrodict.methods.auto.inputs import count_inputs
+from retrodict.methods.auto.reach import worth_training_on
 from retrodict.methods.auto.region import Region
 from retrodict.methods.base import Estimate, Method, checked_look_ahead, settled_look_ahead
 from retrodict.methods.context import Context
@@ -87,6 +88,8 @@ class Auto(Method[_State]):
 
     def conclude(self, state: _State, context: Context) -> Estimate:
         region = Region.from_arrays(state["region"])
+        if context.bank:
+            region = worth_training_on(region, context)
         return Analysis(context, region, self.finish, final=True).conclude()
 
 

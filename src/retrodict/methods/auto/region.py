@@ -36,13 +36,13 @@ class Region:
         level = np.quantile(mixture.log_density(mixture.sample(2000, rng)), _SHARE_LEFT_OUT)
         return cls(Proposal(mixture, prior_share), float(level))
 
-    def enlarged(self) -> Self:
-        """Each component's part of the region, made three times as wide."""
+    def enlarged(self, factor: float = 3) -> Self:
+        """Each component's part of the region, made so many times as wide."""
         mixture = self.proposal.mixture
         assert mixture is not None
         assert self.level is not None
-        proposal = Proposal(replace(mixture, factors=3 * mixture.factors))
-        return type(self)(proposal, self.level - mixture.means.shape[1] * float(np.log(3)))
+        proposal = Proposal(replace(mixture, factors=factor * mixture.factors))
+        return type(self)(proposal, self.level - mixture.means.shape[1] * float(np.log(factor)))
 
     def mixture(self, dimension: int) -> GaussianMixture:
         standard = GaussianMixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
