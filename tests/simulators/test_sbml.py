@@ -252,5 +252,5 @@ def test_level_3_version_2_is_read_but_not_a_package_that_changes_the_meaning():
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(rd.ProblemError, match=r"retrodict\[sbml\]"):
+    with pytest.raises(rd.ProblemError, match="pip install libroadrunner"):
         rd.sbml.Model("drug.xml", TIMES)

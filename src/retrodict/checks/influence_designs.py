@@ -60,7 +60,7 @@ class SensitivityDesign(Method[None]):
 
     def settle(self, problem: Problem, points: int, previous: Self | None) -> Self:
         if find_spec("SALib") is None:
-            raise SettingsError("rd.sensitivity needs SALib: pip install 'retrodict[sensitivity]'.")
+            raise SettingsError("rd.sensitivity needs SALib: pip install SALib.")
         self.refuse(problem.joint_prior)
         least = self.least_blocks * self.block_size(len(factors_of(problem.joint_prior)))
         if points < least:

@@ -29,7 +29,7 @@ def is_client(workers: Any) -> bool:
 
 def _require(module: str) -> None:
     if find_spec(module) is None:
-        raise SettingsError("A cluster needs Dask: pip install 'retrodict[dask]'.")
+        raise SettingsError("A cluster needs Dask: pip install distributed dask-jobqueue.")
 
 
 class Cluster(ABC):

@@ -59,7 +59,7 @@ class Model(Preparing):
         max_events: int = DEFAULT_MAX_EVENTS,
     ) -> None:
         if not all(map(importlib.util.find_spec, ("libsbml", "roadrunner"))):
-            raise ProblemError("SBML models need an extra: pip install 'retrodict[sbml]'.")
+            raise ProblemError("SBML models need: pip install libroadrunner python-libsbml.")
         from retrodict.simulators.sbml.document import Document
         from retrodict.simulators.sbml.integrators import Settings
 
