@@ -28,7 +28,7 @@ both = pytest.mark.parametrize("method", [rd.Auto, rd.SMC])
 def test_it_is_unbiased_and_spends_exactly_the_budget(method):
     problem = PROBLEM.replace(constraint=rd.batched(lambda p: p["theta"] > 6.5))
     run = fit(problem, method(look_ahead=True), budget=8000)
-    assert run.method["look_ahead"] == 400
+    assert run.method["look_ahead"] == 800
     assert run.n_simulations == run.stages.simulations.sum() == 8000
     half_normal = 6.5 + 0.8 * 0.7979, 0.8 * 0.6028
     assert_matches(run.posterior, "theta", *half_normal, bias=0.05, kurtosis=3.9)

@@ -94,8 +94,8 @@ def checked_look_ahead(given: bool | int) -> bool | int:
 
 
 def settled_look_ahead(given: bool | int, points: int, previous: int | None) -> int:
-    """True stands for a twentieth of the budget that the run began with."""
-    return (previous or max(points // 20, 1)) if given is True else int(given)
+    """True stands for a tenth of the budget that the run began with."""
+    return (previous or max(points // 10, 1)) if given is True else int(given)
 
 
 def require_enough_particles(setting: str, particles: int, dimension: int) -> None:

@@ -34,7 +34,7 @@ class Auto(Method[_State]):
             takes the sharpest that is calibrated or, if the problem has a `distance`, "abc".
             `run.details["finish"]` says which was used.
         look_ahead: how many points stay in flight while the next round is planned without them,
-            so that workers do not idle. True means a twentieth of the budget.
+            so that workers do not idle. True means a tenth of the budget.
     """
 
     finish: Literal["auto", "abc", "adjust", "emulate"] = "auto"

@@ -67,7 +67,7 @@ class SMC(Method[State]):
         grid: an approximation for very costly models. In generation t, points in one cell of a
             grid that halves the prior's quantiles `grid` + t − 1 times share a simulation.
         look_ahead: how many points stay in flight beyond those being waited for, so that workers
-            do not idle. True means a twentieth of the budget.
+            do not idle. True means a tenth of the budget.
     """
 
     population: int | None = None
