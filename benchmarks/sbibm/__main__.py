@@ -15,7 +15,7 @@ BUDGETS = (1000, 10_000)
 OBSERVATIONS = (1, 2, 3)
 DATA_SETS = [range(start, start + 50) for start in range(0, 200, 50)]
 SCALING_BUDGETS = (10_000, 100_000, 1_000_000)
-SCALING_TASKS = ("gaussian_linear", "slcp", "two_moons")
+SCALING_TASKS = ("slcp", "two_moons")
 
 
 def accuracy(names, measure):

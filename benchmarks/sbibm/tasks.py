@@ -148,7 +148,7 @@ def from_prior(task, rng):
 def published(task):
     """Published mean scores over observations 1 to 3, by budget and algorithm."""
     scores = pd.read_csv(DATA / "published_c2st.csv")
-    # The first scores on gaussian_mixture came from a faulty simulator, and were made again.
-    source = "gaussian_mixture_rerun" if task == "gaussian_mixture" else "main_paper"
-    scores = scores[(scores["task"] == task) & (scores["source"] == source)]
+    scores = scores[scores["task"] == task]
+    if task == "gaussian_mixture":  # its first scores came from a faulty simulator
+        scores = scores[scores["source"] == "gaussian_mixture_rerun"]
     return scores.set_index(["num_simulations", "algorithm"])["c2st_mean_obs1_3"].sort_index()
