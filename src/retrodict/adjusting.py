@@ -1,15 +1,18 @@
 """`adjust`: regression adjustment of a finished rejection or SMC run."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from retrodict.engine.cpus import one_blas_thread
-from retrodict.errors import SettingsError
-from retrodict.methods.auto.adjustment import LEAST_ROWS, adjust_accepted
+from retrodict.errors import SettingsError, listing
+from retrodict.methods.auto.adjustment import LEAST_ROWS, adjustment_of
 from retrodict.methods.base import Estimate
 from retrodict.reanalysis import with_estimate
+from retrodict.results.accepted import summaries_at
 from retrodict.results.findings import Finding
+from retrodict.results.prior_draws import PriorDraws
 from retrodict.results.run import Run, as_run
 from retrodict.stats.weights import effective_size
 
@@ -44,21 +47,11 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
             f"{len(points)} particles are too few to fit a regression to. Accept at least "
             f"{LEAST_ROWS}, and better some hundreds."
         )
-    summaries, start = np.empty((len(points), len(run.target.values))), 0
-    for batch in run.batches():
-        here = (points >= start) & (points < start + len(batch.z))
-        summaries[here] = batch.summaries[points[here] - start]
-        start += len(batch.z)
+    summaries = summaries_at(run, points)
     rng = np.random.default_rng(run.seed)
     with one_blas_thread():
-        moved = adjust_accepted(
-            accepted,
-            summaries,
-            run.target.values,
-            run.prior,
-            rng,
-            unequal_variance=unequal_variance,
-        )
+        adjustment = adjustment_of(accepted, summaries, run.target.values, run.prior, rng)
+        moved = adjustment.draws(unequal_variance=unequal_variance)
     findings = [finding for finding in run.verdict.findings if finding.code in _LASTING]
     if moved is None:
         return with_estimate(
@@ -66,5 +59,16 @@ def adjust(run: Run, *, unequal_variance: bool = False) -> Run:
         )
     if accepted.ess is not None:  # copies of a particle are still copies once they are moved
         moved = replace(moved, ess=min(accepted.ess, effective_size(moved.weights)))
+    if spared := [p.name for p in compress(PriorDraws(run).owners, adjustment.spared)]:
+        findings.append(_left_alone(spared))
     details = run.details | {"finish": "adjust", "unequal_variance": unequal_variance}
     return with_estimate(run, Estimate(moved, run.epsilon, findings, details=details))
+
+
+def _left_alone(names: list[str]) -> Finding:
+    return Finding(
+        "not_adjusted",
+        f"Adjusting would have blurred the posterior of {listing(names)}, which has separate modes "
+        "or an effect that is not monotone. It was left as the tolerance made it: to sharpen it, "
+        "go on to a smaller tolerance, or use rd.Auto().",
+    )

@@ -77,3 +77,17 @@ def test_chains_that_disagree_still_do_once_adjusted():
     problem = rd.Problem({"x": rd.Uniform(-5, 5)}, simulate, 3.0)
     run = fit(problem, rd.MCMC(0.2, chains=8, moves="random_walk"), budget=20_000)
     assert findings(rd.adjust(run))["chains_disagree"] == findings(run)["chains_disagree"]
+
+
+def test_an_integer_whose_effect_is_not_monotone_is_left_alone():
+    def problem(effect):
+        simulate = rd.batched(lambda p, rng: rng.normal(p["a"] + effect(p["k"]), 0.3))
+        return rd.Problem({"a": rd.Normal(0, 1), "k": rd.Integer(1, 40)}, simulate, 3.3)
+
+    run = fit(problem(lambda k: 5.0 * (k == 7)), rd.Rejection(keep=300), budget=20_000)
+    adjusted = rd.adjust(run)
+    assert sorted(adjusted.posterior.particles.k) == sorted(run.posterior.particles.k)
+    assert "not_adjusted" in findings(adjusted)
+
+    run = fit(problem(lambda k: k - 20), rd.Rejection(keep=0.5), budget=2000)
+    assert rd.adjust(run).posterior.sd()["k"] < run.posterior.sd()["k"] / 3

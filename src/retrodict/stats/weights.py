@@ -63,3 +63,11 @@ def share_errors(shares: Floats, relative_errors: Floats) -> Floats:
     variances = (shares * relative_errors) ** 2
     others = np.maximum(variances.sum() - variances, 0.0)
     return np.asarray(np.sqrt((1 - shares) ** 2 * variances + shares**2 * others))
+
+
+def entropy(values: Floats, weights: Floats, bins: int) -> float:
+    """The differential entropy of a histogram whose bins have equal weight (Vasicek 1976)."""
+    edges = weighted_quantile(
+        values, weights, np.linspace(0.005, 0.995, bins + 1), interpolate=True
+    )
+    return float(np.log(bins * np.diff(edges) + 1e-300).mean())

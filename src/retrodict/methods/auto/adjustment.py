@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from retrodict.arrays import Floats
+from retrodict.arrays import Floats, Mask
 from retrodict.methods.auto.features import features
 from retrodict.problem.prior import Prior
 from retrodict.results.posterior import Draws
 from retrodict.stats.regression import ridge
+from retrodict.stats.weights import effective_size, entropy
 
 LEAST_ROWS = 12
 
@@ -15,16 +16,23 @@ class Adjustment:
     """A linear regression of normal coordinates on features, which are zero at the data.
 
     Residuals are leave-one-out ones: those of the fit itself would give too narrow a posterior.
-    A choice is never adjusted, since its coordinate has no order.
+    A choice is never adjusted, since its coordinate has no order. With `keeps_modes`, neither is
+    a coordinate that the regression would blur: those are `spared`.
     """
 
-    def __init__(self, z: Floats, y: Floats, weights: Floats, prior: Prior) -> None:
+    def __init__(
+        self, z: Floats, y: Floats, weights: Floats, prior: Prior, *, keeps_modes: bool = False
+    ) -> None:
         self._y, self._weights, self._prior = y, weights, prior
         self._fit = ridge(y, z, weights)
-        self.residuals = np.where(prior.categorical, z, self._fit.held_out_residuals)
+        self.spared = np.zeros(prior.dimension, bool)
+        if keeps_modes:
+            self.spared = _is_blurred(z, self._fit.held_out_residuals, weights) & ~prior.categorical
+        self._stays = prior.categorical | self.spared
+        self.residuals = np.where(self._stays, z, self._fit.held_out_residuals)
 
     def predict(self, y: Floats) -> Floats:
-        return np.where(self._prior.categorical, 0, self._fit.predict(y))
+        return np.where(self._stays, 0, self._fit.predict(y))
 
     def extrapolates(self) -> bool:
         """Whether the data lie well beyond every simulation, in Mahalanobis distance."""
@@ -42,12 +50,36 @@ class Adjustment:
             squares = residuals**2 + 0.01 * self._weights @ residuals**2 / self._weights.sum()
             slopes = ridge(self._y, np.log(squares + 1e-300), self._weights).coefficients
             rescaling = np.exp(np.clip(-self._y @ slopes / 2, -2, 2))
-            residuals = residuals * np.where(self._prior.categorical, 1, rescaling)
+            residuals = residuals * np.where(self._stays, 1, rescaling)
         z = self.predict(np.zeros(self._y.shape[1])) + residuals
         allowed = self._prior.feasible(z)
         if self.extrapolates() or not allowed.any():
             return None
         return Draws(z[allowed], self._weights[allowed])
+
+
+def _is_blurred(z: Floats, residuals: Floats, weights: Floats) -> Mask:
+    """If z is a function of the summaries plus independent noise, that noise has no more entropy
+    than z. Where it has, the line runs between modes, or past one value of an integer.
+    """
+    size = effective_size(np.bincount(np.unique(z[:, 0], return_inverse=True)[1], weights))
+    bins = int(np.clip(size / 15, 2, 40))
+    rises = [
+        entropy(after, weights, bins) - entropy(before, weights, bins)
+        for before, after in zip(z.T, residuals.T, strict=True)
+    ]
+    return np.asarray(np.array(rises) > 0.05 + 2 / np.sqrt(size))
+
+
+def adjustment_of(
+    accepted: Draws, summaries: Floats, observed: Floats, prior: Prior, rng: np.random.Generator
+) -> Adjustment:
+    """That of accepted simulations, at least `LEAST_ROWS` of them, by their raw summaries."""
+    order = rng.permutation(len(summaries))
+    z, weights = accepted.z[order], accepted.weights[order]
+    x = (z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
+    y = features(x, summaries[order], observed, rng).reduced
+    return Adjustment(z, y, weights, prior, keeps_modes=True)
 
 
 def adjust_accepted(
@@ -59,9 +91,5 @@ def adjust_accepted(
     *,
     unequal_variance: bool = False,
 ) -> Draws | None:
-    """Adjust accepted simulations, at least `LEAST_ROWS` of them, by their raw summaries."""
-    order = rng.permutation(len(summaries))
-    z, weights = accepted.z[order], accepted.weights[order]
-    x = (z - z.mean(axis=0)) / np.maximum(z.std(axis=0), 1e-300)
-    y = features(x, summaries[order], observed, rng).reduced
-    return Adjustment(z, y, weights, prior).draws(unequal_variance=unequal_variance)
+    adjustment = adjustment_of(accepted, summaries, observed, prior, rng)
+    return adjustment.draws(unequal_variance=unequal_variance)
