@@ -217,3 +217,16 @@ def test_the_units_of_summaries_do_not_matter(scale):
 def test_the_benchmark_counts_the_right_code():
     assert sum(warnings_in("uninformed", "SMC", 3)["flagged"].values()) == 3
     assert warnings_in("wide_tolerance", "Auto", 3) is None
+
+
+@pytest.mark.parametrize(("method", "budget"), [(rd.MCMC(), 100_000), (rd.SMC(), 30_000)])
+def test_a_tolerance_that_shifts_the_posterior_of_sparse_counts_is_found(method, budget):
+    simulate = rd.batched(lambda p, rng: rng.poisson(p["rate"][:, None], (len(p["rate"]), 10)))
+    counts = np.array([0, 0, 1, 0, 0, 0, 0, 2, 0, 0])
+    problem = rd.Problem({"rate": rd.LogUniform(0.001, 10)}, simulate, counts)
+    run = fit(problem, method, budget=budget)
+    assert run.posterior.quantile(0.5)["rate"] < 0.2  # the exact median is 0.267
+    assert levels(run)["wide_tolerance"] == "warning"
+
+    total = problem.replace(summary=rd.batched(lambda y: y.sum(axis=1)))
+    assert "wide_tolerance" not in levels(fit(total, rd.MCMC(0), budget=10_000))

@@ -11,6 +11,7 @@ from retrodict.verdict import (
     sample_size,
     seeding,
     setup,
+    shift,
     summaries,
     width,
 )
@@ -31,11 +32,15 @@ def _on_the_posterior(run: Run, told: set[str]) -> list[Finding]:
     prior, near = PriorDraws(run), Neighbourhood.of(run)
     enough = near if len(near.z) >= LEAST_SIMULATIONS else None
     found = list(misfit.findings(near)) if enough else []
+    if not prior.owners:  # a point null, in a comparison of models
+        return found
     misfits = bool(found) or "misfit" in told
     edges = list(prior_edge.findings(prior, enough, misfits=misfits))
     found += [*edges, *identification.findings(prior)]
     # No tolerance or interval can be right for data that the model does not produce.
     if enough and not misfits:
-        found += width.wide_tolerance(prior, near)
+        wide = list(width.wide_tolerance(prior, near))
+        is_warned = any(finding.level == "warning" for finding in wide)
+        found += wide if is_warned else list(shift.findings(prior)) or wide
         found += width.overconfident(prior, near, at_edge=bool(edges))
     return found

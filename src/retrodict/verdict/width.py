@@ -9,9 +9,11 @@ from retrodict.arrays import Floats
 from retrodict.errors import listing
 from retrodict.results.chains import is_accepted
 from retrodict.results.findings import Finding
+from retrodict.results.posterior import Posterior
 from retrodict.results.prior_draws import PriorDraws
+from retrodict.results.run import Run
 from retrodict.stats.mixture import safe_cholesky
-from retrodict.stats.weights import weighted_covariance
+from retrodict.stats.weights import entropy, weighted_covariance
 from retrodict.verdict.neighbourhood import Neighbourhood
 
 _WORTH_A_NOTE, _WORTH_A_WARNING, _ALL_TOLERANCE = 1.25, 1.5, 20
@@ -22,7 +24,7 @@ _Z_90 = 1.645
 def wide_tolerance(prior: PriorDraws, near: Neighbourhood) -> Iterator[Finding]:
     run, posterior = near.run, near.run.posterior
     columns = [j for j, p in enumerate(prior.owners) if p.kind != "choice"]
-    if not _has_tolerance(near) or not columns or len(near.z) < 8 * len(columns):
+    if not has_tolerance(run) or not columns or len(near.z) < 8 * len(columns):
         return
     # In each direction, an exact posterior is no wider than the likelihood or than this one.
     root = safe_cholesky(weighted_covariance(posterior.draws.z[:, columns], posterior.weights))
@@ -44,15 +46,10 @@ def wide_tolerance(prior: PriorDraws, near: Neighbourhood) -> Iterator[Finding]:
         ),
         4,
     )
-    cure = {
-        "Rejection": "Keep fewer simulations or raise the budget, or apply rd.adjust(run)",
-        "SMC": "Go on to a smaller tolerance with a larger budget, or apply rd.adjust(run)",
-        "Auto": "Raise the budget, or let rd.Auto emulate",
-    }.get(run.method["type"], "Lower epsilon")
     yield Finding(
         "wide_tolerance",
         "The tolerance is large beside the summaries' own noise. By a regression on "
-        f"{len(near.z)} simulations, it widens the posterior of {factors}. {cure}.",
+        f"{len(near.z)} simulations, it widens the posterior of {factors}. {lower_tolerance(run)}.",
         "warning" if widening.max() >= _WORTH_A_WARNING else "note",
     )
 
@@ -77,8 +74,17 @@ def overconfident(prior: PriorDraws, near: Neighbourhood, *, at_edge: bool) -> I
     )
 
 
-def _has_tolerance(near: Neighbourhood) -> bool:
-    return near.run.epsilon is not None and near.run.details.get("finish") != "adjust"
+def has_tolerance(run: Run) -> bool:
+    return run.epsilon is not None and run.details.get("finish") != "adjust"
+
+
+def lower_tolerance(run: Run) -> str:
+    return {
+        "Rejection": "Keep fewer simulations or raise the budget, or apply rd.adjust(run)",
+        "SMC": "Go on to a smaller tolerance with a larger budget, or apply rd.adjust(run)",
+        "MCMC": "Give a lower epsilon or a larger budget, or apply rd.adjust(run)",
+        "Auto": "Raise the budget, or let rd.Auto emulate",
+    }.get(run.method["type"], "Lower epsilon")
 
 
 def _held_out_shortfall(prior: PriorDraws, near: Neighbourhood) -> str:
@@ -90,6 +96,8 @@ def _held_out_shortfall(prior: PriorDraws, near: Neighbourhood) -> str:
     summaries = near.comparison.components[:-1]
     is_smooth = all(p.kind == "real" for p in prior.owners) and not near.has_failures
     if not is_smooth or prior.is_constrained or not 0 < summaries.shape[1] <= n / 10 - d:
+        return ""
+    if _has_gaps(posterior):  # the summaries can be alike in every mode, and so look linear
         return ""
     whitening = np.linalg.inv(safe_cholesky(np.atleast_2d(np.cov(near.z.T))))
     x = (near.z - near.z.mean(axis=0)) @ whitening.T
@@ -107,6 +115,16 @@ def _held_out_shortfall(prior: PriorDraws, near: Neighbourhood) -> str:
     coverage = 2 * ndtr(_Z_90 * claimed * (1 + 2 / np.sqrt(2 * posterior.ess)) / errors) - 1
     short = [j for j in np.argsort(coverage) if coverage[j] < _LEAST_COVERAGE]
     return listing((f"{coverage[j]:.0%} of the time for {prior.owners[j].name}" for j in short), 4)
+
+
+def _has_gaps(posterior: Posterior) -> bool:
+    """Whether some margin fills well under the room that a normal with its sd would."""
+    weights = posterior.weights
+    for z in posterior.draws.z.T:
+        normal = np.log(2 * np.pi * np.e * (weights @ np.square(z - weights @ z)) + 1e-300) / 2
+        if entropy(z, weights, 20) < normal - 0.3 - 3 / np.sqrt(posterior.ess):
+            return True
+    return False
 
 
 def _whitened_residuals(x: Floats, summaries: Floats) -> Floats:
