@@ -159,3 +159,13 @@ def test_mistakes_are_refused_before_anything_is_stored(tmp_path, changes, setti
     with pytest.raises(rd.Error, match=message):
         compare(models, out="choice", **settings)
     assert not (tmp_path / "choice").exists()
+
+
+def test_a_point_null_has_the_exact_probability_but_cannot_be_calibrated():
+    models = {"null": normal_model(0.0), "effect": normal_model(rd.Normal(0, 5))}
+    result = compare(models, epsilon=0.2, out="choice")
+    null, effect = chance_within(0.2, 0), chance_within(0.2, 5)
+    assert_probability(result, "null", null / (null + effect), unlike=0.25)
+    assert (rd.load_comparison("choice").posteriors["null"].particles["mu"] == 0).all()
+    with pytest.raises(rd.Error, match="nothing to calibrate"):
+        rd.calibrate(models["null"], budget=1000)

@@ -28,9 +28,11 @@ class Request:
     tags: Sequence[str] = ()
     progress: bool = True
     bank: Any = None
+    # A model with no free parameter has no posterior, but it has an evidence.
+    may_be_point: bool = False
 
     def __post_init__(self) -> None:
-        as_problem(self.problem)
+        as_problem(self.problem, may_be_point=self.may_be_point)
         if not isinstance(self.method, Method):
             raise SettingsError(
                 f"method must be settings such as rd.SMC(), not {self.method!r:.80}."

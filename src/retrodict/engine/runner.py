@@ -299,7 +299,7 @@ def explain(failure: Failure) -> str:
 
 
 def describe_call(simulation: int, values: Values, row: int, seed: int) -> str:
-    params = next(as_dicts(take_rows(values, slice(row, row + 1))))
+    params = next(as_dicts(take_rows(values, slice(row, row + 1))), {})
     shown = listing((f"{name}={value!r:.60}" for name, value in params.items()), 30)
     return f"simulation {simulation} ({shown}; seed {seed})"
 

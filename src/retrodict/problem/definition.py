@@ -196,9 +196,11 @@ class Problem:
         return f"Problem(parameters: {listing(self.prior)}; summaries: {data})"
 
 
-def as_problem(value: Any) -> Problem:
+def as_problem(value: Any, *, may_be_point: bool = False) -> Problem:
     if not isinstance(value, Problem):
         raise ProblemError(f"The problem must be an rd.Problem, not {value!r:.80}.")
+    if not may_be_point:
+        value.joint_prior.require_free()
     return value
 
 

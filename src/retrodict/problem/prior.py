@@ -63,6 +63,11 @@ class Prior:
             raise ProblemError("The prior must be a dict such as {'R0': rd.Uniform(1, 5)}.")
         if constraint is not None and not callable(constraint):
             raise ProblemError("constraint must be a function of the parameters.")
+        if not entries:
+            raise ProblemError(
+                "The prior is empty, so there is nothing to calibrate. Name a parameter: for a "
+                "point null in rd.compare_models, with a fixed value."
+            )
         self.entries = {name: _understood(name, entry) for name, entry in entries.items()}
         self.constraint = constraint
         self.fixed: Values = {
@@ -76,14 +81,21 @@ class Prior:
             if isinstance(entry, Distribution):
                 self.coordinates[name] = slice(self.dimension, self.dimension + entry.dimension)
                 self.dimension += entry.dimension
-        if not self.dimension:
+        self.is_point = not self.dimension
+        if any(isinstance(entry, tuple) for entry in entries.values()):  # meant as bounds, surely
+            self.require_free()
+        # A point gets one coordinate that moves nothing, so that methods need no special case.
+        self.dimension = max(self.dimension, 1)
+        for name, entry in self.entries.items():
+            if isinstance(entry, Tied):
+                self.coordinates[name] = self._tied_coordinates(name, entry)
+
+    def require_free(self) -> None:
+        if self.is_point:
             raise ProblemError(
                 "The prior has nothing to calibrate. Give a parameter a distribution, such as "
                 "rd.Uniform(0, 1): a bare number, list or tuple is a fixed value."
             )
-        for name, entry in self.entries.items():
-            if isinstance(entry, Tied):
-                self.coordinates[name] = self._tied_coordinates(name, entry)
 
     def values(self, z: Floats) -> Values:
         """What the simulator gets at each row of `z`."""

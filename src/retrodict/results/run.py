@@ -309,7 +309,9 @@ def load(path: str | os.PathLike[str], problem: Problem | None = None) -> Run:
         raise SettingsError(f"rd.load takes the path of a run's folder, not {path!r:.80}.")
     run = Run.read(DiskFolder(path), problem)
     if problem is not None:
-        changed = differences(run.manifest.problem, describe_problem(as_problem(problem)))
+        changed = differences(
+            run.manifest.problem, describe_problem(as_problem(problem, may_be_point=True))
+        )
         # Nothing is simulated into a loaded run, so an edited simulator does it no harm.
         changed.pop("simulator", None)
         if changed:

@@ -66,7 +66,8 @@ def compare_models(
     are those of `rd.calibrate`.
 
     Args:
-        models: problems by name, with the same observed summaries.
+        models: problems by name, with the same observed summaries. One whose parameters are all
+            fixed is a point null.
         budget: the most simulations, for all the models together.
         prior: each model's prior weight, by name; by default equal.
         epsilon: the tolerance. By default, the least at which the probabilities are well known.
@@ -98,6 +99,7 @@ def compare_models(
         record.seed,
         Options(workers, timeout, on_failure),
         progress=progress,
+        may_be_point=True,
     )
 
     def fit_request(name: str, distance: Distance) -> Request:
