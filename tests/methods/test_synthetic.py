@@ -155,3 +155,30 @@ def test_a_search_cut_short_says_so_and_goes_on():
     assert_differs(short.posterior, "theta", 0, 1e-3 / np.sqrt(2))
     with pytest.raises(rd.Error, match="began with simulations=None"):
         fit(problem, rd.SyntheticLikelihood(50), budget=60_000, out="run")
+
+
+def four_modes():
+    """At a = 3 or −0.75, and b = ±3. Those at −0.75 are 4 times narrower, so each holds 10%."""
+
+    @rd.batched
+    def simulate(p, rng):
+        folded = np.where(p["a"] > 0, p["a"], -4 * p["a"])
+        return {"x": rng.normal(folded, 0.1), "y": rng.normal(p["b"] ** 2, 0.3)}
+
+    return rd.Problem({"a": rd.Uniform(-5, 5), "b": rd.Uniform(-5, 5)}, simulate, {"x": 3, "y": 9})
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_narrow_modes_that_the_search_lost_are_found_again(seed):
+    run = fit(four_modes(), rd.SyntheticLikelihood(), budget=100_000, seed=seed)
+    a, b = run.posterior.particles.to_numpy().T
+    shares = np.bincount(2 * (a > 0) + (b > 0), minlength=4) / len(a)
+    exact = np.array([0.1, 0.1, 0.4, 0.4])
+    errors = np.sqrt(exact * (1 - exact) / run.posterior.ess)
+    assert (np.abs(shares - exact) < np.minimum(STANDARD_ERRORS * errors, 0.09)).all()
+    assert run.verdict.ok
+
+
+def test_a_mode_that_random_steps_cannot_reach_is_reported():
+    method = rd.SyntheticLikelihood(moves="random_walk", chains=16)
+    assert "mode_missed" in findings(fit(four_modes(), method, budget=60_000))

@@ -10,7 +10,7 @@ from retrodict.methods.base import BUDGET_SPENT, Estimate, Method, Stop
 from retrodict.methods.context import Context
 from retrodict.methods.metropolis import chains, tempering
 from retrodict.methods.metropolis.moves import MOVES
-from retrodict.methods.synthetic import diagnostics, search
+from retrodict.methods.synthetic import diagnostics, lost_modes, search
 from retrodict.methods.synthetic.likelihood import (
     ESTIMATORS,
     checked_shrinkage,
@@ -82,7 +82,15 @@ class SyntheticLikelihood(Method[State]):
         if state["chains"] is None:
             return search.advance(self._plan, state, context)
         likelihood, row = search.likelihood_of(state["tuning"], context), search.row(state)
-        return state | {"chains": chains.advance(state["chains"], likelihood, 1.0, row, context)}
+        before = state["chains"]
+        after = chains.advance(before, likelihood, 1.0, row, context)
+        if before["warm_up"] is None or after["warm_up"] is not None:
+            return state | {"chains": after}
+        moves, is_missed = lost_modes.recover(
+            after["moves"], before["walkers"], state["leads"], likelihood, context, jumps=after["jumps"] > 0
+        )
+        after["moves"] = moves
+        return state | {"chains": after, "leads": {}, "is_mode_missed": is_missed}
 
     def conclude(self, state: State, context: Context) -> Estimate:
         population, likelihood = state["search"], search.likelihood_of(state["tuning"], context)
@@ -95,6 +103,8 @@ class SyntheticLikelihood(Method[State]):
         findings = list(diagnostics.of_the_settings(likelihood, chosen=self.shrinkage == "auto"))
         if context.problem.distance is not None:
             findings.append(diagnostics.DISTANCE_UNUSED)
+        if state["is_mode_missed"]:
+            findings.append(lost_modes.MODE_MISSED)
         details: dict[str, Any] = dict(state["tuning"])
         if state["chains"] is not None:
             details |= {"summaries_at_centre": state["centre"], "log_likelihood_sd": state["noise"]}

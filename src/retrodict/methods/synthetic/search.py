@@ -12,9 +12,11 @@ from retrodict.arrays import Floats
 from retrodict.methods.context import Context
 from retrodict.methods.metropolis import chains, tempering
 from retrodict.methods.metropolis.chains import Chains
+from retrodict.methods.metropolis.likelihood import Walkers
 from retrodict.methods.metropolis.moves import jump_density
 from retrodict.methods.metropolis.tempering import Population
 from retrodict.methods.synthetic.likelihood import Robust, Synthetic, no_likelihood
+from retrodict.methods.synthetic.lost_modes import remember
 from retrodict.methods.synthetic.pilot import Pilot, survivors
 from retrodict.problem.batching import take_rows
 from retrodict.problem.proposal import Points, Proposal
@@ -46,6 +48,9 @@ class State(TypedDict):
     centre: Floats
     noise: float
     chains: Chains | None
+    # Until the warm-up ends, the search's good estimates; then whether one is out of reach.
+    leads: Walkers
+    is_mode_missed: bool
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,8 @@ def before_the_first(plan: Plan) -> State:
         centre=np.empty((0, 0)),
         noise=math.nan,
         chains=None,
+        leads={},
+        is_mode_missed=False,
     )
 
 
@@ -141,6 +148,7 @@ def _fill(plan: Plan, state: State, context: Context) -> State:
     z = Proposal().draw(context.prior, n, context.rng).z
     arrivals = likelihood.estimate({"z": z, **likelihood.latent(n, context.rng)}, context)
     state["search"] = search = tempering.admit(state["search"], arrivals)
+    state["leads"] = remember(state["leads"], arrivals)
     if not search["walkers"] and search["tried"] >= 50:
         last = next(context.batches(context.next_batch - 1)).summaries
         best = max(map(survivors, np.split(last, len(last) // likelihood.count)), key=len)
@@ -157,7 +165,8 @@ def _temper(plan: Plan, state: State, context: Context) -> State:
         search = tempering.climb(search, likelihood, beta, context.rng)
     assert search["stage"] is not None
     walks = not plan.jumps or search["stage"]["moves"] % 3 == 2
-    search, _ = tempering.move(search, likelihood, context, walks=walks)
+    search, sweep = tempering.move(search, likelihood, context, walks=walks)
+    state["leads"] = remember(state["leads"], take_rows(sweep.pool, slice(search["size"], None)))
     state["search"] = search
     if tempering.has_mixed(search, _MEMORY, _MOST_MOVES):
         is_slow = tempering.statistics(search)["acceptance_rate"] < _SUSPICIOUS_ACCEPTANCE
