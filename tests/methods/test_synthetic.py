@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,6 +15,10 @@ from known_answers import (
     normal_mean,
     normal_mean_posterior,
 )
+from retrodict.methods.metropolis.moves import fit_moves
+from retrodict.methods.synthetic.likelihood import Synthetic
+from retrodict.methods.synthetic.lost_modes import recover
+from retrodict.stats.synthetic import Estimator
 
 # The plug-in estimate from 20 simulations widens a posterior by about 1 / (2 × 20).
 PLUG_IN = 0.03
@@ -180,5 +186,14 @@ def test_narrow_modes_that_the_search_lost_are_found_again(seed):
 
 
 def test_a_mode_that_random_steps_cannot_reach_is_reported():
-    method = rd.SyntheticLikelihood(moves="random_walk", chains=16)
-    assert "mode_missed" in findings(fit(four_modes(), method, budget=60_000))
+    simulate = rd.batched(lambda p, rng: rng.normal(np.abs(p["a"]), 0.05))
+    problem = rd.Problem({"a": rd.Normal(0, 1)}, simulate, 1.0)
+    z = np.random.default_rng(0).normal(1, 0.05, (100, 1))
+    walkers = {"z": z, "point": np.arange(100), "score": -(((z[:, 0] - 1) / 0.05) ** 2) / 2}
+    moves = fit_moves(walkers, np.ones(100), None)
+    likelihood = Synthetic(Estimator("gaussian", 0.0), 20, problem.target, [0])
+    context = SimpleNamespace(prior=problem.joint_prior, used=0, budget=10**5, remaining=10**5)
+    for sign, is_missed in ((1, False), (-1, True)):
+        leads = walkers | {"z": sign * z}
+        found = recover(moves, walkers, leads, likelihood, context, jumps=False)
+        assert found.is_mode_missed == is_missed

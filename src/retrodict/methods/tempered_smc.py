@@ -213,7 +213,7 @@ class TemperedSMC(Method[State]):
         assert population["stage"] is not None
         if population["stage"]["moves"] >= self.max_moves:
             return True
-        if state["recycled"]:
+        if state["recycled"] and self._beta(state) >= 1:
             return (recycled_draws(state["recycled"]).ess or 0) >= population["size"]
         memory = _LAST_MEMORY if self._beta(state) >= 1 else _MEMORY
         has_mixed = tempering.has_mixed(population, memory, self.max_moves)

@@ -76,7 +76,7 @@ def recover(
     is_good, is_peak = leads["score"] > leads["score"].max() - _GOOD, _is_peak(leads, shape)
     is_tried, is_weighed = np.zeros((2, len(is_good)), bool)
     typical = np.median(_log_target(walkers))
-    fringe = np.median(jump_density(moves, walkers["z"])) - _NEGLECTED - context.prior.dimension
+    fringe = float(np.median(jump_density(moves, walkers["z"]))) - 2 - context.prior.dimension
 
     for _ in range(_MOST_CLIMBS if jumps else 0):
         is_neglected = is_good & (_neglect(moves, leads) > log_mass + _NEGLECTED)
@@ -88,7 +88,7 @@ def recover(
         shortfall = np.maximum(typical - _log_target(leads), 0) + _NEGLECTED
         best = np.argmax(np.where(is_open, (_neglect(moves, leads) - log_mass) / shortfall, -np.inf))
         start, used = leads["z"][best], context.used
-        if (mode := _climb(start, shape, moves, likelihood, context)) is None:
+        if (mode := _climb(start, shape, moves, fringe, likelihood, context)) is None:
             allowance -= context.used - used
             is_tried[best] = True
             continue
@@ -134,9 +134,10 @@ def _points_to_regress(likelihood: Synthetic, context: Context) -> int:
 
 
 def _climb(
-    centre: Floats, shape: Floats, moves: Moves, likelihood: Synthetic, context: Context
+    centre: Floats, shape: Floats, moves: Moves, fringe: float, likelihood: Synthetic, context: Context
 ) -> GaussianMixture | None:
-    """Damped Gauss-Newton steps, and the normal approximation where they end, if that is new.
+    """Damped Gauss-Newton steps, and the normal approximation where they end, unless they lead
+    back to where the jumps have a log density above `fringe`.
 
     The damping also bounds the width in a direction that the summaries' means say nothing of.
     """
@@ -162,10 +163,9 @@ def _climb(
         covariance = np.linalg.inv(gain @ fit[1:].T + factor.T @ factor + damping.T @ damping)
         centre = centre - factor @ covariance @ (gain @ fit[0] + factor.T @ centre)
         factor = 1.3 * factor @ safe_cholesky(covariance)
-        mode = GaussianMixture(np.ones(1), centre[None], factor[None])
-        if mode.log_density(mode.means)[0] < jump_density(moves, mode.means)[0] + _NEGLECTED / 2:
+        if jump_density(moves, centre[None])[0] > fringe:
             return None
-    return mode
+    return GaussianMixture(np.ones(1), centre[None], factor[None])
 
 
 def _log_mass(
