@@ -135,6 +135,13 @@ def test_a_finished_run_goes_on_to_a_lower_epsilon_only():
             fit(NOISY, method, budget=10**5, out="run")
 
 
+def test_a_run_cut_short_in_its_last_stage_goes_lower_without_idle_moves():
+    whole = fit(NOISY, rd.TemperedSMC(0.5, 300), budget=10**5)
+    fit(NOISY, rd.TemperedSMC(0.5, 300), budget=whole.n_simulations - 600, out="run")
+    lower = fit(NOISY, rd.TemperedSMC(0.3, 300), budget=10**5, out="run")
+    assert lower.stages["moves"].max() < 30
+
+
 @both_moves
 def test_mcmc_on_the_noisy_parameter(moves):
     run = fit(

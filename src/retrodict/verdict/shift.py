@@ -57,8 +57,8 @@ def findings(prior: PriorDraws) -> Iterator[Finding]:
         yield Finding(
             "wide_tolerance",
             "The tolerance lets in more simulations on one side of the data than on the other. By "
-            f"a regression on the nearest {near.sum():,}, it shifts the posterior of {listing(moved, 4)}. "
-            f"{lower_tolerance(run)}.",
+            f"a regression on the nearest {near.sum():,}, it shifts the posterior of "
+            f"{listing(moved, 4)}. {lower_tolerance(run)}.",
         )
 
 

@@ -86,7 +86,9 @@ def recover(
             break
         # The most promising has lost the least of the target for its distance from the jumps.
         shortfall = np.maximum(typical - _log_target(leads), 0) + _NEGLECTED
-        best = np.argmax(np.where(is_open, (_neglect(moves, leads) - log_mass) / shortfall, -np.inf))
+        best = np.argmax(
+            np.where(is_open, (_neglect(moves, leads) - log_mass) / shortfall, -np.inf)
+        )
         start, used = leads["z"][best], context.used
         if (mode := _climb(start, shape, moves, fringe, likelihood, context)) is None:
             allowance -= context.used - used
@@ -95,7 +97,7 @@ def recover(
         log_own = _log_mass(mode, walkers, likelihood, context)
         if log_own > log_mass + math.log(_NEGLIGIBLE_MASS):
             log_mass = float(np.logaddexp(log_mass, log_own))
-            moves = _with_mode(moves, mode, min(max(math.exp(log_own - log_mass), 0.05), 0.9))
+            moves = _with_mode(moves, mode, min(max(math.exp(log_own - log_mass), 0.05), 0.3))
             allowance += _WASTED_SHARE * context.budget  # where there was one, there may be more
         else:
             allowance -= context.used - used
@@ -134,7 +136,12 @@ def _points_to_regress(likelihood: Synthetic, context: Context) -> int:
 
 
 def _climb(
-    centre: Floats, shape: Floats, moves: Moves, fringe: float, likelihood: Synthetic, context: Context
+    centre: Floats,
+    shape: Floats,
+    moves: Moves,
+    fringe: float,
+    likelihood: Synthetic,
+    context: Context,
 ) -> GaussianMixture | None:
     """Damped Gauss-Newton steps, and the normal approximation where they end, unless they lead
     back to where the jumps have a log density above `fringe`.

@@ -87,7 +87,12 @@ class SyntheticLikelihood(Method[State]):
         if before["warm_up"] is None or after["warm_up"] is not None:
             return state | {"chains": after}
         moves, is_missed = lost_modes.recover(
-            after["moves"], before["walkers"], state["leads"], likelihood, context, jumps=after["jumps"] > 0
+            after["moves"],
+            before["walkers"],
+            state["leads"],
+            likelihood,
+            context,
+            jumps=after["jumps"] > 0,
         )
         after["moves"] = moves
         return state | {"chains": after, "leads": {}, "is_mode_missed": is_missed}
