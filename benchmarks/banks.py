@@ -15,6 +15,8 @@ import retrodict as rd
 from benchmarks.records import Records, figure, markdown
 
 BANK, FRESH = 5_000, 1_000
+# No bank; a default run on unrelated data; a table drawn from the prior.
+KINDS = ("fresh", "banked", "prior-bank")
 DAYS = np.arange(2, 22, 2)
 MIXING = np.tril(np.ones((8, 8))) / 2
 
@@ -86,26 +88,19 @@ def draw_case(model: Model, seed: int) -> tuple[np.ndarray, rd.Problem]:
     return np.concatenate(list(truth.values())), problem
 
 
-def measure_bank(name: str, data_sets: int, records: Records) -> None:
-    model = MODELS[name]
-    errors: dict[str, list[float]] = {"fresh": [], "banked": []}
-    covered: dict[str, list[float]] = {"fresh": [], "banked": []}
+def measure_bank(name: str, kind: str, data_sets: int, records: Records) -> None:
+    model, bank = MODELS[name], None
+    errors, covered = [], []
     for seed in range(data_sets):
-        if seed % 20 == 0:  # each bank is a default run on data of its own
-            bank = fit(draw_case(model, 10_000 + seed)[1], budget=BANK, seed=seed)
+        if kind != "fresh" and seed % 20 == 0:
+            method = rd.Rejection() if kind == "prior-bank" else None
+            bank = fit(draw_case(model, 10_000 + seed)[1], method, budget=BANK, seed=seed)
         truth, problem = draw_case(model, seed)
-        exact = model.exact(problem.observed)
-        runs = {
-            "fresh": fit(problem, budget=FRESH, seed=seed),
-            "banked": fit(problem, budget=FRESH // 2, seed=seed, bank=bank),
-        }
-        for kind, run in runs.items():
-            low, high = run.posterior.quantile([0.05, 0.95]).to_numpy()
-            errors[kind].append(error_of(run, exact))
-            covered[kind].append(float(np.mean((low <= truth) & (truth <= high))))
-            records.save(
-                name, kind, {"error": spread(errors[kind]), "coverage": spread(covered[kind])}
-            )
+        run = fit(problem, budget=FRESH // 2 if bank else FRESH, seed=seed, bank=bank)
+        low, high = run.posterior.quantile([0.05, 0.95]).to_numpy()
+        errors.append(error_of(run, model.exact(problem.observed)))
+        covered.append(float(np.mean((low <= truth) & (truth <= high))))
+        records.save(name, kind, {"error": spread(errors), "coverage": spread(covered)})
 
 
 def measure_grid(seeds: int, records: Records) -> None:
@@ -136,13 +131,15 @@ def spread(values: list[float]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=[*MODELS, "grid"])
-    parser.add_argument("--data-sets", type=int, default=100)
+    parser.add_argument("--data-sets", type=int, default=80)
+    parser.add_argument("--kinds", nargs="*", choices=KINDS, default=KINDS)
     arguments, records = parser.parse_args(), Records("banks")
     for row in arguments.rows:
         if row == "grid":
             measure_grid(20, records)
         else:
-            measure_bank(row, arguments.data_sets, records)
+            for kind in arguments.kinds:
+                measure_bank(row, kind, arguments.data_sets, records)
         lines = [
             [column, *(f"{figure(f['mean'])} ± {f['standard_error']:.2g}" for f in cell.values())]
             for column, cell in records.cells[row].items()

@@ -16,10 +16,10 @@ _PREAMBLE = "import os, signal, sys, time\nimport numpy as np\nimport retrodict 
 
 
 @contextmanager
-def running(source, *arguments):
+def running(source, *arguments, preamble=_PREAMBLE):
     """A script, with no main guard, that can import the tests' own modules."""
     script = Path(f"script{len(list(Path().glob('script*.py')))}.py")
-    script.write_text(_PREAMBLE + textwrap.dedent(source))
+    script.write_text(preamble + textwrap.dedent(source))
     paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     command = [sys.executable, script, *map(str, arguments)]
@@ -30,8 +30,8 @@ def running(source, *arguments):
             process.kill()
 
 
-def run_script(source, *arguments):
-    with running(source, *arguments) as process:
+def run_script(source, *arguments, preamble=_PREAMBLE):
+    with running(source, *arguments, preamble=preamble) as process:
         return process.wait(120)
 
 
