@@ -19,7 +19,7 @@ from retrodict.errors import SimulationError
 # The global generators are watched for this many calls, in case a library draws from them.
 _WATCHED_CALLS = 16
 # Beside a simulation this long, reseeding is too cheap to be worth avoiding.
-_SLOW_SECONDS = 3e-4
+_SLOW_SECONDS = 2e-3
 
 
 class HiddenNoise:

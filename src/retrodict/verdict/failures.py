@@ -63,8 +63,8 @@ def _region(run: Run) -> str | None:
                 best = contrast
                 text = (
                     f"They cluster where {parameter.name} {condition}: "
-                    f"{failed[inside].mean():.0%} fail there, "
-                    f"and {failed[~inside].mean():.0%} elsewhere."
+                    f"{100 * failed[inside].mean():.3g}% fail there, "
+                    f"and {100 * failed[~inside].mean():.3g}% elsewhere."
                 )
     return text
 
