@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ from processes import loopback_cluster
 
 pytest.register_assert_rewrite("known_answers")
 os.environ["MPLBACKEND"] = "agg"
+
+# A shell's background job ignores Ctrl-C, and the scripts that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -52,8 +52,8 @@ def assert_unshared_and_repeatable(simulator, width, workers):
 def test_generators_in_an_imported_module_and_global_ones(tmp_path, monkeypatch, workers):
     Path("model_with_generators.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("model_with_generators", None)
     model = importlib.import_module("model_with_generators")
-    monkeypatch.setitem(sys.modules, model.__name__, model)
     assert_unshared_and_repeatable(model.simulate, 7, workers)
     assert model.RNG.normal() == np.random.default_rng(0).normal()
 
