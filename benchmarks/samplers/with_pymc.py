@@ -5,27 +5,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from benchmarks.measuring import cpu_seconds
 from benchmarks.samplers import tasks
+from benchmarks.timed_pymc import timed_smc
 
 
 def g_and_k(seed: int, population: int) -> dict[str, Any]:
-    data, calls, readings = tasks.returns(), 0, []
+    data, calls = tasks.returns(), 0
 
     def simulator(rng, a, b, g, k, size=None):
         nonlocal calls
         calls += 1
         return tasks.g_and_k_octiles(rng, len(data), float(a), float(b), float(g), float(k))
-
-    class TimedKernel(pm.smc.IMH):
-        def setup_kernel(self):
-            super().setup_kernel()
-            readings.append((cpu_seconds(), calls))
-
-        def step(self):
-            statistics = super().step()
-            readings.append((cpu_seconds(), calls))
-            return statistics
 
     with pm.Model():
         priors = [
@@ -42,15 +32,6 @@ def g_and_k(seed: int, population: int) -> dict[str, Any]:
             epsilon=tasks.octile_sds(data),
             observed=tasks.octiles(data),
         )
-        trace = pm.sample_smc(
-            population,
-            TimedKernel,
-            chains=1,
-            cores=1,
-            random_seed=seed,
-            progressbar=False,
-            compute_convergence_checks=False,
-            backend="c",
-        )
+        trace, spent, simulations = timed_smc(population, seed, "c", lambda: calls)
     draws = np.column_stack([trace.posterior[name].to_numpy().ravel() for name in "ABgk"])
-    return tasks.figures(*np.subtract(readings[-1], readings[0]), draws)
+    return tasks.figures(spent, simulations, draws)
