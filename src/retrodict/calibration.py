@@ -14,7 +14,6 @@ from retrodict.errors import SettingsError
 from retrodict.methods.auto.method import Auto
 from retrodict.methods.base import Method
 from retrodict.problem.definition import Problem
-from retrodict.problem.trial import with_trial_layout as with_trial_layout
 from retrodict.results.run import Run
 from retrodict.store.folder import DiskFolder, Folder, MemoryFolder
 
@@ -67,9 +66,7 @@ def calibrate(
         Options(workers, timeout, on_failure, bool(keep_outputs)),
         allow_changes=allow_changes,
         description=str(description or ""),
-        tags=[tags]
-        if isinstance(tags, str)
-        else [str(tag) for tag in (() if tags is None else tags)],
+        tags=_as_tags(tags),
         progress=progress,
         bank=bank,
     )
@@ -84,3 +81,9 @@ def folder_for(out: Out) -> Folder:
     if not isinstance(out, str | os.PathLike):
         raise SettingsError(f"out must be a folder's path, or False for memory, not {out!r}.")
     return DiskFolder(out)
+
+
+def _as_tags(tags: Iterable[str] | None) -> list[str]:
+    if tags is None:
+        return []
+    return [tags] if isinstance(tags, str) else [str(tag) for tag in tags]
