@@ -60,17 +60,17 @@ def _largest(values: Floats, count: int) -> Ints:
 
 def _series(target: Target) -> Iterator[tuple[str, Any, Ints]]:
     """The name, positions and columns of each run of summaries that has an order."""
-    for name, place, shape in target.groups:
-        columns = np.arange(place.start, place.stop)
+    for name, place, cells in target.groups:
+        columns, shape = np.arange(place.start, place.stop), cells.shape
         if len(shape) == 2 and min(shape) <= _MOST_PANELS and max(shape) >= _SHORTEST_SERIES:
             is_tall = shape[0] >= shape[1]
-            lines = columns.reshape(shape).T if is_tall else columns.reshape(shape)
-            for i, own in enumerate(lines):
-                yield f"{name}[:, {i}]" if is_tall else f"{name}[{i}, :]", np.arange(len(own)), own
+            for i, own in enumerate(cells.T if is_tall else cells):
+                if len(seen := np.flatnonzero(own >= 0)):
+                    yield f"{name}[:, {i}]" if is_tall else f"{name}[{i}, :]", seen, own[seen]
         elif len(shape) > 1 and len(columns) >= _SHORTEST_SERIES:
-            yield name, np.arange(len(columns)), columns
+            yield name, np.flatnonzero(cells >= 0), columns
         elif len(columns) > 2:
-            labels = pd.Index([n.removeprefix(f"{name}[")[:-1] for n in target.names[place]])
+            labels = pd.Index(target.labels(name))
             x = pd.to_numeric(labels, errors="coerce")
             if x.hasnans:
                 x = pd.to_datetime(labels, errors="coerce", format="ISO8601", utc=True)

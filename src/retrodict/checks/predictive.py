@@ -1,6 +1,6 @@
 """What the model produces under the prior or the posterior, beside the data or in a scenario."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -118,7 +118,8 @@ def posterior_predictive(
     }
     method = Forward(posterior.draws.z[rows].tolist(), digest_value(functions))
     predicted = _predicted(problem, outputs, quantity, with_data=not changes)
-    return _predict("posterior", predicted, method, changes, budget, launcher)
+    gaps = problem.target.layout.gap_names() if problem.has_data else []
+    return _predict("posterior", predicted, method, changes, budget, launcher, gaps)
 
 
 def _require_same_coordinates(problem: Problem, run: Run) -> None:
@@ -157,12 +158,13 @@ def _predict(
     changes: Mapping[str, Any],
     budget: int,
     launcher: Launcher,
+    gaps: Collection[str] = (),
 ) -> Predictive:
     has_data = problem.has_data
     # Without data, one simulation goes on learning the form of the result.
     budget = whole_number("budget", budget, problem.replicates + (not has_data)) - (not has_data)
     if not has_data:
-        problem = with_trial_layout(in_scenario(problem, changes) if changes else problem)
+        problem = with_trial_layout(in_scenario(problem, changes) if changes else problem, 0, gaps)
     problem = in_scenario(problem, changes) if changes else problem
     run = launcher.run(problem, method, budget, f"{source} predictive")
     parameters, rows = successes(run)

@@ -29,12 +29,12 @@ def sequences_in(layout: Layout, network: str) -> list[Ints]:
         return []
     shortest = _SHORTEST_UNASKED if network == "auto" else _SHORTEST
     by_length: dict[int, list[Ints]] = {}
-    for _, own, shape in layout.groups():
-        if own.stop > own.start and (length := max(shape, default=1)) >= shortest:
-            columns = np.moveaxis(
-                np.arange(own.start, own.stop).reshape(shape), np.argmax(shape), 0
-            )
-            by_length.setdefault(length, []).append(columns.reshape(length, -1))
+    for *_, cells in layout.groups():
+        if cells.size and cells.ndim:
+            columns = np.moveaxis(cells, np.argmax(cells.shape), 0).reshape(max(cells.shape), -1)
+            columns = columns[(columns >= 0).all(axis=1)]  # a step with a gap joins the vector
+            if len(columns) >= shortest:
+                by_length.setdefault(len(columns), []).append(columns)
     if network != "auto" and not by_length:
         raise SettingsError(
             f"A {network} network needs an array of at least {_SHORTEST} numbers in the output, "

@@ -10,7 +10,7 @@ from retrodict.arrays import Array, Floats
 from retrodict.errors import ProblemError, suggestion
 from retrodict.names import find_name
 from retrodict.problem.batching import Batched, as_batch_of_one, gives_blocks, row_of
-from retrodict.problem.layout import LayoutError
+from retrodict.problem.layout import LayoutError, TableColumns, only_counts_rows
 from retrodict.problem.observations import Observations
 from retrodict.problem.rows import RowMatcher, UnusableOutput
 from retrodict.problem.source import describe_code, digest_value
@@ -34,7 +34,7 @@ class Cut:
     def __init__(self, observations: Observations) -> None:
         frame = observations.to_frame()
         self._index, self._length = list(observations.index), len(frame)
-        self._interpolate = observations.interpolate
+        self._interpolate, self._all_rows = observations.interpolate, frame.index
         # Without an index or a gap there is nothing to cut, and an output may have any length.
         self._rows = {
             name: RowMatcher(column.dropna().index, self._interpolate)
@@ -50,11 +50,13 @@ class Cut:
     def data(self, observed: Any) -> dict[str, Any]:
         """The observations, or a simulation that stands in for them, as they are compared."""
         try:
-            return dict(
+            table = TableColumns(
                 self(observed.to_frame() if isinstance(observed, Observations) else observed)
             )
         except UnusableOutput as error:
             raise ProblemError(f"These data do not fit the problem's table: {error}.") from None
+        table.rows = self._all_rows
+        return table
 
     def fingerprint(self) -> dict[str, Any]:
         rows = {name: rows and list(map(str, rows.wanted)) for name, rows in self._rows.items()}
@@ -128,7 +130,7 @@ class Cut:
             return [np.arange(self._length)]
         if len(labels) == len(self._index):
             return [_one_row(np.asarray(level), values) for level in labels]
-        if own is None or own.nlevels != len(self._index) or _only_counts_rows(own):
+        if own is None or own.nlevels != len(self._index) or only_counts_rows(own):
             raise LayoutError(
                 f"the observed rows are told apart by {' and '.join(map(repr, self._index))}, "
                 "which the simulator's output lacks. Return it as a column, or as the named index "
@@ -138,11 +140,6 @@ class Cut:
         named = [find_name(name, own.names) for name in self._index]
         levels = range(own.nlevels) if None in named else named
         return [np.asarray(own.get_level_values(level)) for level in levels]
-
-
-def _only_counts_rows(index: Any) -> bool:
-    is_unnamed_integers = index.name is None and index.dtype.kind == "i"
-    return is_unnamed_integers and bool(np.array_equal(index, np.arange(len(index))))
 
 
 def _one_row(labels: Array, values: Floats) -> Array:

@@ -29,6 +29,7 @@ class Problem:
         prior: each parameter's name, and its distribution or fixed value.
         simulator: `f(params, rng)`, with a dict and a NumPy Generator; or `rd.batched(f)`.
         observed: the data, in the form of the simulator's output; or from `rd.read_data`.
+            NaN is a gap, which is left out of every simulation too.
         summary: turns an output, and `observed` alike, into numbers of a fixed shape.
         observed_summaries: in place of `observed`, when only the summaries are known.
         distance: a built-in distance, or `f(simulated, observed)` on summaries.
@@ -176,6 +177,8 @@ class Problem:
         return output if summary is None else call_on_one(summary, output)
 
     def _summarise_observed(self) -> Any:
+        if self.own_summary is None:
+            return self.observed
         # A summary that works in place would otherwise be applied twice after `replace`.
         observed = self.observed
         with suppress(Exception):  # data that hold an open file, say, cannot be copied

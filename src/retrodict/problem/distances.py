@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from retrodict.arrays import Floats
+from retrodict.arrays import Floats, Ints
 from retrodict.errors import ProblemError, listing, number_within, suggestion
 from retrodict.problem.layout import label_text
 from retrodict.problem.target import Target
@@ -82,7 +82,7 @@ class _Scaled(Distance):
             if hasattr(self.scale, "keys"):
                 scale = _scale_by_name(self.scale, target)
             elif self.scale is not None:
-                given = np.asarray(self.scale, float).ravel()
+                given = _without_gaps(self.scale, [cells for *_, cells in target.layout.groups()])
                 if np.ndim(self.scale) and len(given) != len(scale):
                     raise ProblemError(
                         f"scale has length {len(given)}, but there are {len(scale)} summaries."
@@ -99,20 +99,31 @@ class _Scaled(Distance):
 
 
 def _scale_by_name(scales: Mapping[Any, Any], target: Target) -> Floats:
-    places = target.places
+    places, gaps = target.places, set(target.layout.gap_names())
+    cells = {name: own for name, _, own in target.layout.groups()}
     scale = np.full(len(target.values), np.nan)
     for key, value in scales.items():
-        name = str(key) if str(key) in places else f"s[{label_text(key)}]"
+        text = label_text(key)
+        name = text if text in places else f"s[{text}]"
+        if name not in places and gaps & {text, name}:
+            continue
         if name not in places:
             raise ProblemError(
                 f"scale names {key!r}, which is no summary.{suggestion(key, places)}"
             )
         if hasattr(value, "keys"):
-            labels = [column.removeprefix(f"{name}[")[:-1] for column in target.names[places[name]]]
+            labels = target.labels(name) if name in cells else []
             by_label = {label_text(k): v for k, v in value.items()}
             value = [by_label.get(entry, np.nan) for entry in labels]
-        scale[places[name]] = np.ravel(value)
+        scale[places[name]] = _without_gaps(value, [cells[name]] if name in cells else [])
     return scale
+
+
+def _without_gaps(scale: Any, cells: list[Ints]) -> Floats:
+    """A scale may have an entry for each cell of the data, gaps included."""
+    given = np.asarray(scale, float).ravel()
+    is_observed = np.concatenate([np.empty(0), *map(np.ravel, cells)]) >= 0
+    return given[is_observed] if len(given) == len(is_observed) else given
 
 
 @dataclass(frozen=True)
@@ -170,14 +181,22 @@ class Wasserstein(Distance):
     def measure(self, summaries: Floats, target: Target, units: Units) -> Floats:
         groups = target.groups
         total = np.zeros(len(summaries))
-        for _, columns, shape in groups:
-            simulated, observed = summaries[:, columns], target.values[columns]
-            if len(shape) < 2:
+        for _, columns, cells in groups:
+            if cells.ndim < 2:
+                simulated, observed = summaries[:, columns], target.values[columns]
                 total += np.abs(np.sort(simulated, axis=1) - np.sort(observed)).mean(axis=1)
-            else:
-                points = observed.reshape(shape[0], -1)
-                total += [_matching_cost(row.reshape(points.shape), points) for row in simulated]
+                continue
+            samples = _by_pattern_of_gaps(cells.reshape(len(cells), -1))
+            for own in samples:
+                costs = [_matching_cost(row[own], target.values[own]) for row in summaries]
+                total += np.array(costs) * (len(own) / sum(map(len, samples)))
         return total / len(groups)
+
+
+def _by_pattern_of_gaps(points: Ints) -> list[Ints]:
+    """Points can be matched only with those that have the same coordinates."""
+    patterns = [pattern for pattern in np.unique(points >= 0, axis=0) if pattern.any()]
+    return [points[((points >= 0) == pattern).all(axis=1)][:, pattern] for pattern in patterns]
 
 
 def _matching_cost(first: Floats, second: Floats) -> float:
@@ -234,12 +253,15 @@ class Learned(Distance):
 
 @dataclass(frozen=True)
 class UserDistance(Distance):
-    """A function of simulated and observed summaries in the user's own form."""
+    """A function of simulated and observed summaries in the user's own form.
+
+    At a gap both hold the mean of that entry's observed values, so that they do not differ there.
+    """
 
     function: Callable[[Any, Any], float]
 
     def measure(self, summaries: Floats, target: Target, units: Units) -> Floats:
-        read = target.layout.read
+        read = target.reader_with_gaps_filled()
         try:
             results = [self.function(read(row), read(target.values)) for row in summaries]
             if any(result is None for result in results):

@@ -81,7 +81,7 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
             found[part] = f"the {part} uses {listing(edited)}, which has changed"
 
     old, new = rebuild_target(stored), rebuild_target(current)
-    if old.names != new.names:
+    if not old.has_columns_of(new):
         found["layout"] = (
             f"the observed summaries are {listing(new.names)}, but were {listing(old.names)}"
         )

@@ -4,12 +4,13 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from retrodict.arrays import Floats
+from retrodict.arrays import Floats, Ints
 from retrodict.errors import ProblemError, suggestion
 
 _OBSERVED = "the observed data"
@@ -19,8 +20,42 @@ class LayoutError(ProblemError):
     """Summaries do not have the form of the observed ones."""
 
 
+class Group(NamedTuple):
+    """The numbers under one key: a whole series is one group, and so is a table's column."""
+
+    name: str
+    columns: slice
+    # Shaped like the data: each cell's position in the row, or -1 at a gap.
+    cells: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class DataArray:
+    """Where one scalar, array, Series or table lies in the row.
+
+    Attributes:
+        columns: each cell's position in the row, or -1 at a gap. A table has (rows, columns).
+        times: the numeric or date index of the first axis, with dates as days since 1970.
+        size_column: the position of a sample's size, if that varies between simulations.
+    """
+
+    name: str
+    columns: Ints
+    times: Floats | None = None
+    size_column: int | None = None
+
+
+class TableColumns(dict[str, Any]):
+    """The columns of a table, each without its gaps, and the index of all its `rows`."""
+
+    rows: Any
+
+
 class Layout(ABC):
-    """The form of the observed summaries, or of one part of them, reached by the keys `path`."""
+    """The form of the observed summaries, or of one part of them, reached by the keys `path`.
+
+    A gap is a cell that was not observed. It has no column in the row.
+    """
 
     path: str
     size: int
@@ -30,20 +65,26 @@ class Layout(ABC):
         """A name for each number, in the order of a row."""
 
     @abstractmethod
+    def gap_names(self) -> list[str]:
+        """The names that the gaps would have."""
+
+    @abstractmethod
     def write(self, value: Any, out: Floats, ignored: set[str]) -> None:
         """Fill a row, or rows from a batched value, and note the keys that the data lack."""
 
     @abstractmethod
     def read(self, row: Floats) -> Any:
-        """A row in the user's own form."""
+        """A row in the user's own form, with NaN at the gaps."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """JSON from which `rebuild_layout` makes the same columns."""
 
-    def groups(self) -> list[tuple[str, slice, tuple[int, ...]]]:
-        """Each key's name, columns and shape: a whole series is one group."""
-        return [(self.path or "s", slice(0, self.size), (self.size,))]
+    @abstractmethod
+    def groups(self) -> list[Group]: ...
+
+    @abstractmethod
+    def arrays(self) -> list[DataArray]: ...
 
     def index_names(self) -> dict[str, str]:
         """For the groups whose index has a name, such as "day"."""
@@ -60,12 +101,20 @@ class Layout(ABC):
 
 
 class Numbers(Layout):
-    """A number or an array, matched by position."""
+    """A number or an array, matched by position. `gaps` are positions in the flattened array."""
 
-    def __init__(self, path: str, shape: Sequence[int]) -> None:
-        self.path, self.shape, self.size = path, tuple(shape), math.prod(shape)
+    def __init__(self, path: str, shape: Sequence[int], gaps: Sequence[int] = ()) -> None:
+        self.path, self.shape, self.gaps = path, tuple(shape), list(gaps)
+        self.size = math.prod(shape) - len(gaps)
+        self.kept: Any = np.delete(np.arange(math.prod(shape)), gaps) if gaps else slice(None)
 
     def names(self) -> list[str]:
+        return list(np.array(self._all_names(), object)[self.kept])
+
+    def gap_names(self) -> list[str]:
+        return list(np.array(self._all_names(), object)[self.gaps]) if self.gaps else []
+
+    def _all_names(self) -> list[str]:
         stem = self.path or "s"
         if not self.shape:
             return [stem]
@@ -78,7 +127,9 @@ class Numbers(Layout):
             )
         numbers = _as_numbers(value, self._subject)
         expected = out.shape[:-1] + self.shape
-        if numbers.shape == expected or (self.size == 1 and numbers.size == out.size):
+        if numbers.shape == expected and self.gaps:
+            out[...] = numbers.reshape(*out.shape[:-1], -1)[..., self.kept]
+        elif numbers.shape == expected or (math.prod(self.shape) == 1 and numbers.size == out.size):
             out[...] = numbers.reshape(out.shape)
         elif means_failure(numbers):
             out[...] = np.nan
@@ -90,45 +141,75 @@ class Numbers(Layout):
             )
 
     def read(self, row: Floats) -> Any:
-        return row.reshape(self.shape).copy() if self.shape else float(row[0])
+        whole = self._spread(row, np.nan)
+        return whole if self.shape else float(whole)
 
     def describe(self) -> dict[str, Any]:
-        return {"form": "numbers", "shape": list(self.shape)}
+        gaps = {"gaps": self.gaps} if self.gaps else {}
+        return {"form": "numbers", "shape": list(self.shape), **gaps}
 
-    def groups(self) -> list[tuple[str, slice, tuple[int, ...]]]:
-        return [(self.path or "s", slice(0, self.size), self.shape)]
+    def groups(self) -> list[Group]:
+        cells = self._spread(np.arange(self.size), -1)
+        return [Group(self.path or "s", slice(0, self.size), cells)]
+
+    def arrays(self) -> list[DataArray]:
+        return [DataArray(name, cells) for name, _, cells in self.groups()]
+
+    def _spread(self, row: Any, at_gaps: float) -> Any:
+        whole = np.full(self.size + len(self.gaps), at_gaps)
+        whole[self.kept] = row
+        return whole.reshape(self.shape)
 
 
 class Labelled(Layout):
     """A pandas Series, matched by its index."""
 
-    def __init__(self, path: str, index: Any) -> None:
-        self.path, self.index, self.size = path, index, len(index)
-        self._positional = Numbers(path, (self.size,))
+    def __init__(
+        self, path: str, rows: Any, gaps: Sequence[int] = (), *, stringified: bool = False
+    ) -> None:
+        # Whether the labels are the stored text of other things, such as dates.
+        self._stringified = stringified
+        self._positional = Numbers(path, (len(rows),), gaps)
+        # The labels of all rows, and of those that were observed.
+        self.rows, self.index = rows, rows[self._positional.kept] if gaps else rows
+        self.path, self.size = path, len(self.index)
+        self._observed = Numbers(path, (self.size,))
 
     def names(self) -> list[str]:
-        labels = [label_text(entry) for entry in self.index]
-        if not self.path and all(isinstance(entry, str) for entry in self.index):
+        return self._names_of(self.index)
+
+    def gap_names(self) -> list[str]:
+        return self._names_of(self.rows[self._positional.gaps])
+
+    def _is_text(self, index: Any) -> bool:
+        return not self._stringified and all(isinstance(entry, str) for entry in index)
+
+    def _names_of(self, index: Any) -> list[str]:
+        labels = [label_text(entry) for entry in index]
+        if not self.path and self._is_text(index):
             return labels
         return [f"{self.path or 's'}[{entry}]" for entry in labels]
 
     def write(self, value: Any, out: Floats, ignored: set[str]) -> None:
         if isinstance(value, Mapping):
-            Keyed(self.path, {key: Numbers(str(key), ()) for key in self.index}).write(
-                value, out, ignored
-            )
+            gaps = set(self._positional.gaps)
+            parts = {k: Numbers(str(k), (), [0] * (i in gaps)) for i, k in enumerate(self.rows)}
+            Keyed(self.path, parts).write(value, out, ignored)
         elif hasattr(value, "columns" if out.ndim > 1 else "iloc"):
             labels = value.columns if out.ndim > 1 else value.index
             numbers = _as_numbers(value, self._subject)
-            if numbers.ndim == out.ndim and not labels.equals(self.index):
-                numbers = numbers[..., self._positions(labels, ignored)]
-            self._positional.write(numbers, out, ignored)
-        elif _counts_rows(self.index) or means_failure(value):
+            if numbers.ndim != out.ndim or labels.equals(self.rows):
+                self._positional.write(numbers, out, ignored)
+            elif labels.equals(self.index):
+                self._observed.write(numbers, out, ignored)
+            else:
+                self._observed.write(numbers[..., self._positions(labels, ignored)], out, ignored)
+        elif _counts_rows(self.rows) or means_failure(value):
             self._positional.write(value, out, ignored)
         else:
             raise LayoutError(
                 f"{self._subject} has no labels, but {_OBSERVED} do "
-                f"({label_text(self.index[0])}, …). "
+                f"({label_text(self.rows[0])}, …). "
                 "Return a Series with the same index, or pass the data through .to_numpy()"
             )
 
@@ -148,31 +229,42 @@ class Labelled(Layout):
                 f"{len(labels):,} entries against {self.size:,}.{suggestion(missing, labels)}"
             )
         if len(labels) > self.size:
-            extra = np.delete(np.arange(len(labels)), positions)
-            ignored.update(Labelled(self.path, labels[extra]).names())
+            extra = labels[np.delete(np.arange(len(labels)), positions)]
+            ignored.update(set(self._names_of(extra)).difference(self.gap_names()))
         return positions
 
     def read(self, row: Floats) -> Any:
         import pandas as pd
 
-        return pd.Series(row, index=self.index, copy=True)
+        return pd.Series(self._positional.read(row), index=self.rows, copy=False)
 
     def describe(self) -> dict[str, Any]:
         labels = [
-            v if isinstance(v, int | float | str) else label_text(v) for v in self.index.tolist()
+            v if isinstance(v, int | float | str) else label_text(v) for v in self.rows.tolist()
         ]
         named = {"index": self.index.name} if isinstance(self.index.name, str) else {}
-        return {"form": "series", "labels": labels, **named}
+        gaps = {"gaps": self._positional.gaps} if self._positional.gaps else {}
+        is_stringified = all(isinstance(v, str) for v in labels) and not self._is_text(self.rows)
+        marks = {"stringified": True} if is_stringified and not self.path else {}
+        return {"form": "series", "labels": labels, **named, **gaps, **marks}
+
+    def groups(self) -> list[Group]:
+        return self._positional.groups()
+
+    def arrays(self) -> list[DataArray]:
+        # From the stored labels, so that a loaded run has the same times.
+        times = None if only_counts_rows(self.rows) else _as_times(self.describe()["labels"])
+        return [replace(array, times=times) for array in self._positional.arrays()]
 
     def index_names(self) -> dict[str, str]:
         return {self.path or "s": self.index.name} if isinstance(self.index.name, str) else {}
 
 
 class Keyed(Layout):
-    """A dict or a DataFrame, matched by key."""
+    """Parts that are matched by key. The `form` is "dict", "frame", or "table" for TableColumns."""
 
-    def __init__(self, path: str, parts: Mapping[Any, Layout], *, is_frame: bool = False) -> None:
-        self.path, self.parts, self.is_frame = path, dict(parts), is_frame
+    def __init__(self, path: str, parts: Mapping[Any, Layout], form: str = "dict") -> None:
+        self.path, self.parts, self.form = path, dict(parts), form
         self.columns: dict[Any, slice] = {}
         self.size = 0
         for key, part in self.parts.items():
@@ -181,6 +273,9 @@ class Keyed(Layout):
 
     def names(self) -> list[str]:
         return [name for part in self.parts.values() for name in part.names()]
+
+    def gap_names(self) -> list[str]:
+        return [name for part in self.parts.values() for name in part.gap_names()]
 
     def write(self, value: Any, out: Floats, ignored: set[str]) -> None:
         if not hasattr(value, "keys"):
@@ -193,6 +288,8 @@ class Keyed(Layout):
             return
         extra = [key for key in value.keys() if key not in self.parts]  # noqa: SIM118
         for key, part in self.parts.items():
+            if not part.size and part.gap_names():
+                continue
             own = key
             if key not in value:
                 alike = [other for other in extra if _spelling(other) == _spelling(key)]
@@ -207,23 +304,37 @@ class Keyed(Layout):
 
     def read(self, row: Floats) -> Any:
         parts = {key: part.read(row[self.columns[key]]) for key, part in self.parts.items()}
-        if not self.is_frame:
-            return parts
-        import pandas as pd
+        if self.form == "frame":
+            import pandas as pd
 
-        return pd.DataFrame(parts)
+            return pd.DataFrame(parts)
+        for key, part in self.parts.items() if self.form == "table" else ():
+            if isinstance(part, Labelled):
+                parts[key] = parts[key].loc[part.index]
+        return parts
 
     def describe(self) -> dict[str, Any]:
         parts = {str(key): part.describe() for key, part in self.parts.items()}
-        return {"form": "frame" if self.is_frame else "dict", "parts": parts}
+        return {"form": self.form, "parts": parts}
 
-    def groups(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+    def groups(self) -> list[Group]:
         return [
-            (name, slice(start + own.start, start + own.stop), shape)
+            Group(name, slice(start + own.start, start + own.stop), _shifted(cells, start))
             for key, part in self.parts.items()
             for start in [self.columns[key].start]
-            for name, own, shape in part.groups()
+            for name, own, cells in part.groups()
         ]
+
+    def arrays(self) -> list[DataArray]:
+        arrays = [
+            replace(array, columns=_shifted(array.columns, self.columns[key].start))
+            for key, part in self.parts.items()
+            for array in part.arrays()
+        ]
+        if self.form == "dict" or len({array.columns.shape for array in arrays}) != 1:
+            return arrays
+        columns = np.column_stack([array.columns for array in arrays])
+        return [DataArray(self.path or "s", columns, arrays[0].times)]
 
     def index_names(self) -> dict[str, str]:
         return {k: v for part in self.parts.values() for k, v in part.index_names().items()}
@@ -236,12 +347,10 @@ class RowWriter:
         self.layout = layout
         self.ignored: set[str] = set()
         self._vector = (layout.size,) if layout.describe().get("shape") == [layout.size] else None
-        self._is_number = isinstance(layout, Numbers) and not layout.shape
+        self._is_number = _is_number(layout)
         self._known_length = -1
         self._numbers_in: Any = None
-        if isinstance(layout, Keyed) and all(
-            isinstance(part, Numbers) and not part.shape for part in layout.parts.values()
-        ):
+        if isinstance(layout, Keyed) and all(map(_is_number, layout.parts.values())):
             self._numbers_in = itemgetter(*layout.parts)
 
     def write(self, value: Any, rows: Floats, i: int) -> None:
@@ -262,27 +371,60 @@ class RowWriter:
             self._known_length = len(value)
 
 
-def layout_of(value: Any, path: str = "") -> Layout:
-    """The layout that a value has itself."""
+def _is_number(layout: Layout) -> bool:
+    return isinstance(layout, Numbers) and not layout.shape and not layout.gaps
+
+
+def layout_of(value: Any, path: str = "", *, with_gaps: bool = False) -> Layout:
+    """The layout that a value has itself. `with_gaps` makes a gap of each NaN."""
     subject = f"The entry {path!r} of the data" if path else "The data"
     if isinstance(value, Mapping) or hasattr(value, "columns"):
-        parts = {key: layout_of(value[key], _joined(path, key)) for key in _unique(value, subject)}
-        return Keyed(path, parts, is_frame=not isinstance(value, Mapping))
-    shape = _as_numbers(value, subject).shape
-    return (
-        Labelled(path, _unique(value, subject)) if hasattr(value, "iloc") else Numbers(path, shape)
-    )
+        form = "dict" if isinstance(value, Mapping) else "frame"
+        if with_gaps and isinstance(value, TableColumns):
+            rows, form = value.rows, "table"
+            value = {k: v.reindex(rows) if hasattr(v, "iloc") else v for k, v in value.items()}
+        parts = {
+            key: layout_of(value[key], _joined(path, key), with_gaps=with_gaps)
+            for key in _unique(value, subject)
+        }
+        return Keyed(path, parts, form)
+    numbers = _as_numbers(value, subject)
+    gaps = np.flatnonzero(np.isnan(numbers)).tolist() if with_gaps else []
+    if hasattr(value, "iloc"):
+        return Labelled(path, _unique(value, subject), gaps)
+    return Numbers(path, numbers.shape, gaps)
 
 
 def rebuild_layout(description: Mapping[str, Any], path: str = "") -> Layout:
+    gaps = description.get("gaps", ())
     if description["form"] == "numbers":
-        return Numbers(path, description["shape"])
+        return Numbers(path, description["shape"], gaps)
     if description["form"] == "series":
         import pandas as pd
 
-        return Labelled(path, pd.Index(description["labels"], name=description.get("index")))
+        rows = pd.Index(description["labels"], name=description.get("index"))
+        return Labelled(path, rows, gaps, stringified="stringified" in description)
     parts = {k: rebuild_layout(part, _joined(path, k)) for k, part in description["parts"].items()}
-    return Keyed(path, parts, is_frame=description["form"] == "frame")
+    return Keyed(path, parts, description["form"])
+
+
+def _shifted(cells: Ints, start: int) -> Ints:
+    return np.where(cells < 0, -1, cells + start)
+
+
+def _as_times(labels: list[Any]) -> Floats | None:
+    """Numbers as they are, and the text of dates, periods and durations as days."""
+    import pandas as pd
+
+    if not any(isinstance(label, str | bool) for label in labels):
+        return np.array(labels, float)
+    texts = pd.Index([str(label).partition("/")[0] for label in labels])  # a period's first day
+    if texts.str.contains(" days").all():
+        elapsed = pd.to_timedelta(texts, errors="coerce")
+    else:
+        dates = pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True)
+        elapsed = dates - pd.Timestamp(0, tz="UTC")
+    return None if elapsed.hasnans else np.asarray(elapsed.total_seconds() / 86400, float)
 
 
 def _unique(value: Any, subject: str) -> Any:
@@ -323,6 +465,11 @@ def means_failure(value: Any) -> bool:
 
 def _counts_rows(index: Any) -> bool:
     return bool(np.array_equal(index, np.arange(len(index))))
+
+
+def only_counts_rows(index: Any) -> bool:
+    """Whether it is pandas' default index."""
+    return index.name is None and index.dtype.kind == "i" and _counts_rows(index)
 
 
 def _has_labels(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """The observed summaries, as the row of named numbers that simulations are compared with."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,41 +10,74 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, listing
-from retrodict.problem.layout import Layout, layout_of
+from retrodict.problem.layout import DataArray, Group, Labelled, Layout, layout_of
 
 
 @dataclass(frozen=True)
 class Target:
+    """`values` are finite: a gap in the data has no column."""
+
     layout: Layout
     values: Floats
 
     @classmethod
     def of(cls, summaries: Any) -> "Target":
-        layout = layout_of(summaries)
+        layout = layout_of(summaries, with_gaps=True)
+        if not layout.size and (gaps := layout.gap_names()):
+            raise ProblemError(
+                f"The observed data are NaN throughout ({listing(gaps)}), so nothing is left to "
+                "compare."
+            )
         if not layout.size:
             raise ProblemError("The observed data are empty.")
         target = cls(layout, layout.flatten(summaries))
         repeated = [name for name, count in Counter(target.names).items() if count > 1]
         if repeated:
             raise ProblemError(f"Two observed summaries are both named {repeated[0]!r}.")
-        gaps = np.flatnonzero(~np.isfinite(target.values))
-        if len(gaps):
-            entries = listing(f"{target.names[i]} is {target.values[i]}" for i in gaps)
-            raise ProblemError(
-                f"The observed data are not finite: {entries}. To leave an entry out, remove its "
-                "key or label from the data (for a Series, .dropna()), or give a `summary` that "
-                "drops it from data and simulations alike."
-            )
+        target.require_finite("NaN marks an entry that was not observed.")
         return target
+
+    def require_finite(self, advice: str) -> None:
+        if len(bad := np.flatnonzero(~np.isfinite(self.values))):
+            entries = listing(f"{self.names[i]} is {self.values[i]}" for i in bad)
+            raise ProblemError(f"The observed data are not finite: {entries}. {advice}")
+
+    def reader_with_gaps_filled(self) -> Callable[[Floats], Any]:
+        """`layout.read`, but a gap holds the mean of its group's observed values."""
+        layout = self.layout
+        if not layout.gap_names() or layout.describe()["form"] == "table":
+            return layout.read
+        whole, sources, means = layout_of(layout.read(self.values)), [], []
+        for i, (_, columns, cells) in enumerate(layout.groups()):
+            sources.append(np.where(cells < 0, layout.size + i, cells).ravel())
+            means.append(self.values[columns].mean() if (cells >= 0).any() else 1.0)
+        order = np.concatenate(sources)
+        return lambda row: whole.read(np.append(row, means)[order])
+
+    def has_columns_of(self, other: "Target") -> bool:
+        """A date and its text name the same column."""
+        if isinstance(self.layout, Labelled) and isinstance(other.layout, Labelled):
+            return self.labels("s") == other.labels("s")
+        return self.names == other.names
+
+    def labels(self, key: str) -> list[str]:
+        """What tells a key's columns apart, such as the dates of a Series."""
+        names, stem = self.names[next(g.columns for g in self.groups if g.name == key)], f"{key}["
+        return [name[len(stem) : -1] if name.startswith(stem) else name for name in names]
 
     @cached_property
     def names(self) -> list[str]:
         return self.layout.names()
 
     @cached_property
-    def groups(self) -> list[tuple[str, slice, tuple[int, ...]]]:
-        """The name, columns and shape of each key that holds any numbers."""
-        return [group for group in self.layout.groups() if group[1].stop > group[1].start]
+    def groups(self) -> list[Group]:
+        """Each key that holds any numbers."""
+        return [group for group in self.layout.groups() if (group.cells >= 0).any()]
+
+    @cached_property
+    def arrays(self) -> list[DataArray]:
+        """Each scalar, array, Series and table that holds any numbers. They cover the row."""
+        return [array for array in self.layout.arrays() if (array.columns >= 0).any()]
 
     @cached_property
     def places(self) -> dict[str, slice]:

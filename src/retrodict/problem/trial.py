@@ -1,5 +1,7 @@
 """Learning the form of the summaries from a trial simulation, where there are no data to tell."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from retrodict.errors import SimulationError
@@ -11,10 +13,11 @@ from retrodict.problem.proposal import Proposal
 _ATTEMPTS = 50
 
 
-def with_trial_layout(problem: Problem, seed: int = 0) -> Problem:
+def with_trial_layout(problem: Problem, seed: int = 0, gaps: Collection[str] = ()) -> Problem:
     """The problem itself if it has data, and else with zeros of the right form in their place.
 
-    The trial runs in this process, and is neither stored nor counted.
+    The trial runs in this process, and is neither stored nor counted. It may be NaN in the
+    summaries named in `gaps`, which are then left out.
     """
     if problem.has_data:
         return problem
@@ -31,8 +34,8 @@ def with_trial_layout(problem: Problem, seed: int = 0) -> Problem:
         except Exception as error:
             cause = error
             continue
-        layout = layout_of(summaries)
-        if np.isfinite(layout.flatten(summaries)).all():
+        layout = layout_of(summaries, with_gaps=True)
+        if set(layout.gap_names()) <= set(gaps) and np.isfinite(layout.flatten(summaries)).all():
             zeros = layout.read(np.zeros(layout.size))
             return problem.replace(observed_summaries=zeros, distance=None)
     reason = f"{type(cause).__name__}: {cause}" if cause else "NaN or infinity"

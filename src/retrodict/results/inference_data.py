@@ -92,10 +92,10 @@ def _draws(
 
 def _observed(run: "Run") -> xr.Dataset:
     variables = {}
-    for key, columns, shape in run.target.groups:
+    for key, _, cells in run.target.groups:
         name = _variable(key)
-        dimensions = [f"{name}_dim_{i}" for i in range(len(shape))]
-        variables[name] = (dimensions, run.target.values[columns].reshape(shape))
+        dimensions = [f"{name}_dim_{i}" for i in range(cells.ndim)]
+        variables[name] = (dimensions, np.where(cells < 0, np.nan, run.target.values[cells]))
     return xr.Dataset(variables)
 
 

@@ -42,7 +42,9 @@ def row_for(run: "Run", observed: Any, summaries: Any) -> tuple[Floats, list[Fin
         )
         reason = reason.partition(" Did you mean")[0] if "lacks the label" in reason else reason
         raise ProblemError(f"These data must have the form of the run's, but {reason}") from None
-    Target.of(layout.read(row))  # refuses what is not finite
+    Target(layout, row).require_finite(
+        "Data with other gaps than the run's need a run of their own."
+    )
     if ignored:
         message = f"The run's data had no {', '.join(sorted(ignored)[:8])}, so that was left out."
         findings.append(Finding("ignored_summaries", message, "note"))

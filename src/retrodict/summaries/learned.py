@@ -177,12 +177,19 @@ def _is_one(layout: Layout, value: Any) -> bool:
     if isinstance(layout, Keyed):
         key, part = next(iter(layout.parts.items()))
         return hasattr(value, "keys") and key in value and _is_one(part, value[key])
-    return np.ndim(value) == len(layout.groups()[0][2]) and np.size(value) == layout.size > 1
+    cells = layout.groups()[0].cells
+    return np.ndim(value) == cells.ndim and np.size(value) in {cells.size, layout.size} - {1}
 
 
-def _unlabelled(form: dict[str, Any]) -> dict[str, Any]:
+def _unlabelled(form: dict[str, Any], *, is_cut: bool = False) -> dict[str, Any]:
+    """The columns of a table come without their gaps."""
     if form["form"] == "series":
-        return {"form": "numbers", "shape": [len(form["labels"])]}
+        length, gaps = len(form["labels"]), form.get("gaps", [])
+        if is_cut:
+            length, gaps = length - len(gaps), []
+        return {"form": "numbers", "shape": [length], "gaps": gaps}
     if "parts" in form:
-        return form | {"parts": {key: _unlabelled(part) for key, part in form["parts"].items()}}
+        is_cut = form["form"] == "table"
+        parts = {key: _unlabelled(part, is_cut=is_cut) for key, part in form["parts"].items()}
+        return form | {"parts": parts}
     return form

@@ -38,9 +38,9 @@ class Comparison:
         ignore_order: bool = False,
     ) -> Self:
         rows = np.vstack([simulated[:_MOST_ROWS], target.values])
-        for _, columns, shape in target.groups if ignore_order else []:
-            samples = rows[:, columns].reshape(len(rows), shape[0] if shape else 1, -1)
-            rows[:, columns] = np.sort(samples, axis=1).reshape(len(rows), -1)
+        for *_, cells in target.groups if ignore_order else []:
+            for sample in cells.reshape(len(cells) if cells.ndim else 1, -1).T:
+                rows[:, sample[sample >= 0]] = np.sort(rows[:, sample[sample >= 0]], axis=1)
         # Data that were typed in match a constant only to so many digits.
         agrees = constant_columns(rows[:-1]) & np.isclose(rows[0], rows[-1], rtol=1e-6, atol=0)
         kept = np.flatnonzero(~agrees if compared is None else compared & ~agrees)

@@ -14,6 +14,13 @@ _MOST_ROWS = 5000
 
 
 def findings(run: Run) -> Iterator[Finding]:
+    if gaps := run.target.layout.gap_names():
+        yield Finding(
+            "gaps",
+            f"The data have {len(gaps):,} gap{'s' * (len(gaps) > 1)} ({listing(gaps, 3)}), left "
+            "out of every simulation too.",
+            "note",
+        )
     if run.journal.ignored:
         yield Finding(
             "ignored_summaries",
