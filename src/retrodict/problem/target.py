@@ -34,7 +34,7 @@ class Target:
         repeated = [name for name, count in Counter(target.names).items() if count > 1]
         if repeated:
             raise ProblemError(f"Two observed summaries are both named {repeated[0]!r}.")
-        target.require_finite("NaN marks an entry that was not observed.")
+        target.require_finite("Write NaN to leave an entry out.")
         return target
 
     def require_finite(self, advice: str) -> None:
