@@ -15,6 +15,7 @@ import pytest
 import retrodict as rd
 from known_answers import add_noise, assert_identical, findings, fit, noisy_parameter
 from processes import is_gone, lines_of, run_script, wait_until, worker_processes
+from retrodict.driver import lookout
 from retrodict.engine import executors
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.reachable import reachable_from
@@ -142,9 +143,39 @@ def test_a_module_that_a_worker_cannot_import_is_named(workers, monkeypatch):
     assert not worker_processes()
 
 
-def test_slurms_allocation_is_respected(monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    assert allocated_cpus() == 1
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_CPUS_PER_TASK": "3", "SLURM_CPUS_ON_NODE": "12"},
+        {"SLURM_CPUS_ON_NODE": "3"},
+        {"NSLOTS": "3", "NCPUS": ""},
+        {"NSLOTS": "9", "PE_HOSTFILE": "hosts"},
+        {"NCPUS": "3", "NSLOTS": "0"},
+        {"PBS_NUM_PPN": "3"},
+        {"LSB_DJOB_NUMPROC": "3"},
+        {"LSB_DJOB_NUMPROC": "9", "LSB_MCPU_HOSTS": f"{os.uname().nodename} 3 other 6 "},
+    ],
+)
+def test_a_queues_allocation_is_respected(variables, monkeypatch):
+    Path("hosts").write_text(f"other 6 all.q UNDEFINED\n{os.uname().nodename}.site 3 all.q\n")
+    monkeypatch.setattr("loky.cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "environ", variables)
+    assert allocated_cpus() == 3
+
+
+@pytest.mark.parametrize("out", ["run", False])
+def test_a_simulation_that_hangs_is_named_in_the_log(out, monkeypatch, caplog):
+    monkeypatch.setattr(lookout, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr(lookout, "_LEAST_SECONDS_TO_LOG", 0.05)
+    slow = fit(noisy_parameter(), rd.Rejection(), budget=30).simulations.iloc[17]
+    call = f"for simulation 17 (theta={float(slow.theta)!r}; seed {slow.seed}), in the main process"
+
+    def simulate(params, rng):
+        wait_until(lambda: params["theta"] != slow.theta or call in caplog.text)
+        return rng.normal()
+
+    assert fit(noisy_parameter(simulate), rd.Rejection(), budget=30, out=out).n_failed == 0
+    assert call in caplog.text
 
 
 def test_a_worker_loads_little_more_than_numpy():

@@ -138,6 +138,11 @@ class Engine:
         executor = self._executor
         return [] if executor is None else executor.activity()
 
+    @property
+    def longest_call_seconds(self) -> float:
+        """Of the simulator's calls that have ended since the engine was made; 0 before any."""
+        return self._backlog.pace.longest_seconds * (self._task.block_size or 1)
+
     def describe(self, simulation: int) -> str:
         """Its parameters and seed, if it is still under way. Another thread may ask."""
         for whole in [flight.whole for flight in list(self._flights.values())]:

@@ -197,6 +197,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.seconds_each = math.inf
+        self.longest_seconds = 0.0
         self.chunks_seen = 0
         self.seconds_seen = 0.0  # after the first chunk, which may have been compiling
         self._any_success = False
@@ -204,6 +205,7 @@ class Pace:
     def note(self, outcomes: Outcomes) -> None:
         if len(outcomes):
             self.seconds_each = outcomes.seconds / len(outcomes)
+            self.longest_seconds = max(self.longest_seconds, self.seconds_each)
             self.seconds_seen += outcomes.seconds if self.chunks_seen else 0.0
             self.chunks_seen += 1
             self._any_success |= len(outcomes.failures) < len(outcomes)
