@@ -1,9 +1,13 @@
 """The command on a cluster, and what `status` says of workers."""
 
+import asyncio
 import json
 import os
 import socket
 import threading
+import tomllib
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import dask
@@ -13,11 +17,14 @@ from test_commands import MODEL, PROBLEM, in_python, particles, project
 
 import retrodict as rd
 from processes import as_argument, is_gone, lines_of, running, wait_until
+from retrodict.cli.clusters import read_cluster
 from retrodict.cli.facts import status_of
 from retrodict.cli.printing import status_text
 from retrodict.driver import lookout
+from retrodict.engine.cluster import jobs
 
 SLURM = '[cluster]\nname = "slurm"\ncores = 2\nmemory = "1GB"\n'
+TURNED_AWAY = "closed|Timed out"
 HELD_MODEL = """
 import pathlib, time
 
@@ -90,7 +97,79 @@ def test_a_queue_listens_on_loopback_replaces_its_jobs_and_cancels_them(queue, m
     assert particles(out) == expected()
 
 
-def test_a_job_that_the_queue_refuses_stops_the_run(retrodict, queue):
+def test_only_a_client_with_the_key_gets_into_a_cluster_that_we_start(queue, monkeypatch):
+    from distributed import Client, Security
+    from distributed.comm import connect
+
+    async def greet(address, security):
+        await (await connect(address, 0.2, **security.get_connection_args("client"))).close()
+
+    Path("my project").mkdir()
+    monkeypatch.chdir("my project")
+    others = {"no key": Security(), "another key": Security.temporary()}
+    with closing(read_cluster(tomllib.loads(SLURM)["cluster"])) as cluster:
+        client = cluster.client()
+        client.wait_for_workers(1, 60)
+        assert client.submit(abs, -3).result() == 3
+        scheduler = client.cluster.scheduler
+        (worker,) = scheduler.workers.values()
+        for address in (scheduler.address, worker.address, worker.nanny):
+            assert address.startswith("tls://127.0.0.1:")
+            asyncio.run(greet(address, client.security))
+            with pytest.raises(OSError, match=TURNED_AWAY):
+                asyncio.run(greet(address.replace("tls", "tcp"), others["no key"]))
+            # It trusts the cluster, so that it is the cluster which turns it away.
+            others["another key"].tls_ca_file = client.security.tls_ca_file
+            with pytest.raises(OSError, match=TURNED_AWAY):
+                asyncio.run(greet(address, others["another key"]))
+        with pytest.raises(OSError, match=TURNED_AWAY):
+            Client(scheduler.address.replace("tls", "tcp"), timeout=0.2, set_as_default=False)
+        for port in (scheduler.http_server.port, worker.services["dashboard"]):
+            with closing(HTTPConnection("127.0.0.1", port)) as page:
+                page.request("GET", "/sitemap.json")
+                assert json.load(page.getresponse()) == {"paths": ["/sitemap.json"]}
+        (keys,) = Path().iterdir()
+        assert not any(path.stat().st_mode & 0o077 for path in (keys, *keys.iterdir()))
+    assert not keys.exists()
+
+
+@pytest.fixture
+def hasty_queue(queue, monkeypatch):
+    """Its jobs never start. It refuses the submissions whose numbers are in `refused`."""
+    for name in ("REPLACEMENTS", "FIRST_ATTEMPTS", "QUERIES"):
+        monkeypatch.setattr(jobs, f"_SECONDS_BETWEEN_{name}", 0.001)
+    monkeypatch.setattr(jobs, "_MOST_SETBACKS", 5)
+    here = Path.cwd()
+    programs = {
+        "sbatch": f"cd {here}; echo >> tries; n=$(wc -l < tries)\n"
+        "if grep -qx $n refused; then echo 'socket timed out' >&2; exit 1; fi; echo $n",
+        "squeue": f'grep -qx -- "${{3#--jobs=}}" {here}/ended || echo PENDING',
+        "scancel": "",
+    }
+    for name, body in programs.items():
+        Path(name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(name).chmod(0o755)
+
+
+def test_a_submission_that_fails_is_tried_again(hasty_queue, caplog):
+    Path("refused").write_text("1\n3\n")
+    Path("ended").write_text("2\n")
+    with closing(read_cluster(tomllib.loads(SLURM)["cluster"])) as cluster:
+        queued = cluster.client().cluster.workers
+        wait_until(lambda: [job.job_id for job in list(queued.values())] == ["4"])
+        cluster.require_alive()
+    assert "socket timed out" in caplog.text
+
+
+def test_a_queue_that_gives_no_more_jobs_stops_the_run(retrodict, hasty_queue):
+    Path("refused").write_text("\n".join(map(str, range(2, 50))))
+    Path("ended").write_text("1\n")
+    ending = retrodict("run", project(PROBLEM + SLURM)[0])
+    assert ending.status == 1
+    assert "socket timed out" in ending.err.partition("cannot get any")[2]
+
+
+def test_a_job_that_the_queue_refuses_stops_the_run(retrodict, hasty_queue):
     Path("sbatch").write_text("#!/bin/sh\necho 'invalid partition' >&2; exit 1\n")
     ending = retrodict("run", project(PROBLEM + SLURM)[0])
     assert ending.status == 2
@@ -108,6 +187,7 @@ def test_checking_and_local_workers_submit_no_job(retrodict, queue):
     ("table", "options", "told"),
     [
         (SLURM + "waltime = 5", [], "Did you mean 'walltime'"),
+        (SLURM + 'protocol = "tcp://"', [], "security = false"),
         (SLURM + "jobs = 0", [], "jobs must be"),
         (SLURM.replace("slurm", "slurp"), [], "'slurm', 'pbs'"),
         ('[cluster]\nname = "pbs"', [], "cores and memory"),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from retrodict.engine.cluster.starting import Cluster
 from retrodict.engine.compiled_rows import runs_compiled
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.reachable import reachable_from
@@ -148,8 +147,7 @@ def make_executor(
     if not isinstance(workers, int | str):
         from retrodict.engine.cluster.executor import OnDask
 
-        client = workers.client() if isinstance(workers, Cluster) else workers
-        return Vetted(task, OnDask(task, client, timeout))
+        return Vetted(task, OnDask(task, workers, timeout))
     if runs_compiled(task) and timeout is None and not isolate:
         return Threads(task, allocated_cpus() if workers == "auto" else int(workers))
     is_jax = isinstance(getattr(task.simulator, "function", None), JaxFunction)

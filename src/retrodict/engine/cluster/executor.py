@@ -17,6 +17,7 @@ from distributed import KilledWorker
 from distributed.comm import CommClosedError
 
 from retrodict.engine.cluster.host import SECONDS_BETWEEN_REPORTS, Host, Lifeline, simulate
+from retrodict.engine.cluster.starting import Cluster
 from retrodict.engine.failures import whole_call_failed
 from retrodict.engine.programs import put_away
 from retrodict.engine.slot import CannotTravel, Crew
@@ -33,6 +34,7 @@ _SECONDS_UNTIL_SILENT = 4 * SECONDS_BETWEEN_REPORTS
 # Reports are late on a strained cluster, and sending it less work then would idle its slots.
 _SECONDS_UNTIL_UNCOUNTED = 60.0
 _SECONDS_BEFORE_SAYING_SO = 10.0
+_SECONDS_BEFORE_SAYING_SO_AGAIN = 1800.0
 _SECONDS_TO_STOP = 5.0
 _SECONDS_TO_HAND_BACK = 1.0
 _NOTHING_IS_LOST = "What has finished is kept, and the same call resumes the run."
@@ -48,8 +50,10 @@ class _Sent:
 class OnDask(Dispatcher):
     is_local = False
 
-    def __init__(self, task: Task, client: Any, timeout: float | None) -> None:
-        self._task, self._client = task, client
+    def __init__(self, task: Task, workers: Any, timeout: float | None) -> None:
+        """`workers` is a client, or a `Cluster` that gives one."""
+        self._cluster = workers if isinstance(workers, Cluster) else None
+        self._task, self._client = task, self._cluster.client() if self._cluster else workers
         self._name = f"retrodict-{uuid.uuid4().hex}"
         self.crew = replace(Crew.for_task(task, timeout, {}), folder=str(Path.cwd()))
         self._is_present = False
@@ -113,6 +117,8 @@ class OnDask(Dispatcher):
     def _hand_out(self, backlog: Backlog) -> None:
         if self._client.status != "running":
             raise _lost_contact()
+        if self._cluster:
+            self._cluster.require_alive()
         if not self._is_present:
             self._arrive()
         self._count_slots()
@@ -142,7 +148,7 @@ class OnDask(Dispatcher):
         if self._slots:
             self._speak_at = now + _SECONDS_BEFORE_SAYING_SO
         elif now > self._speak_at:
-            self._speak_at = float("inf")
+            self._speak_at = now + _SECONDS_BEFORE_SAYING_SO_AGAIN
             logging.getLogger("retrodict").warning(
                 "The cluster has no workers. The run waits until some join."
             )

@@ -19,7 +19,6 @@ _QUEUES = {
     "htcondor": "HTCondorCluster",
 }
 _LOOPBACK = "127.0.0.1"
-_SECONDS_BETWEEN_REPLACEMENTS = 5.0
 
 
 def is_client(workers: Any) -> bool:
@@ -29,7 +28,9 @@ def is_client(workers: Any) -> bool:
 
 def _require(module: str) -> None:
     if find_spec(module) is None:
-        raise SettingsError("A cluster needs Dask: pip install distributed dask-jobqueue.")
+        raise SettingsError(
+            f"A cluster needs {module}: pip install distributed dask-jobqueue cryptography."
+        )
 
 
 class Cluster(ABC):
@@ -50,6 +51,9 @@ class Cluster(ABC):
             except (OSError, ValueError, TypeError) as error:
                 raise SimulationError(f"No Dask scheduler answers at {place}: {error}") from error
         return self._client
+
+    def require_alive(self) -> None:  # noqa: B027
+        """Raise if waiting for workers is in vain."""
 
     def close(self) -> None:
         self._client = None
@@ -88,6 +92,17 @@ class Queue(Cluster):
                 f'Give each job\'s {" and ".join(absent)}, as in cores = 16, memory = "32GB".'
             )
         self.slots = self._jobs * whole_number("cores", self._given("cores"))
+        self._is_secure = settings.get("security", True)
+        if not isinstance(self._is_secure, bool):
+            raise SettingsError("security must be true, which is the default, or false.")
+        if self._is_secure:
+            _require("cryptography")
+            if not str(settings.get("protocol", "tls")).startswith("tls"):
+                raise SettingsError(
+                    "Only TLS keeps other users out of the cluster. Remove `protocol`, or set "
+                    "security = false."
+                )
+        self._keeper: Any = None
 
     @staticmethod
     def kind(name: str) -> Any:
@@ -97,37 +112,48 @@ class Queue(Cluster):
 
         return getattr(dask_jobqueue, _QUEUES[one_of("name", name, _QUEUES)])
 
+    def require_alive(self) -> None:
+        if self._keeper is not None and self._keeper.failure:
+            raise SimulationError(
+                f"The {self._name} cluster has no workers and cannot get any. "
+                f"{self._keeper.failure}\nWhat has finished is kept, and the same call resumes "
+                "the run."
+            )
+
     def _start(self) -> Any:
-        from distributed.core import Status
-        from tornado.ioloop import PeriodicCallback
+        import dask
 
-        def fill() -> None:
-            cluster.scale(jobs=self._jobs)
+        from retrodict.engine.cluster.jobs import JobKeeper, recording_refusal
 
-        async def submit() -> None:
-            fill()
-            try:
-                await cluster
-                for job in list(cluster.workers.values()):
-                    await job  # which raises if the queue refused it
-            except Exception:
-                for job in cluster.workers.values():
-                    job.status = Status.failed  # or else the cluster would refuse to close
-                raise
-            PeriodicCallback(fill, 1000 * _SECONDS_BETWEEN_REPLACEMENTS).start()
-
+        arguments = self._arguments() | {"job_cls": recording_refusal(self._kind.job_cls)}
+        # The HTTP port has no authentication, and its pages show the logs and call stacks.
+        no_pages: dict[str, Any] = {"distributed.scheduler.http.routes": []}
         try:
-            cluster = self._open.enter_context(self._kind(**self._arguments()))
-            cluster.sync(submit)
+            with dask.config.set({} if self._has_dashboard else no_pages):
+                cluster = self._open.enter_context(self._kind(**arguments))
+            self._keeper = JobKeeper(cluster, self._jobs)
+            self._open.callback(cluster.sync, self._keeper.stop)
+            cluster.sync(self._keeper.start)
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise SettingsError(f"The {self._name} cluster cannot be started: {error}") from error
         return cluster
 
+    @property
+    def _has_dashboard(self) -> bool:
+        options = self._given("scheduler_options") or {}
+        return bool(options.get("dashboard", options.get("dashboard_address")))
+
     def _arguments(self) -> dict[str, Any]:
-        """Left alone, dask-jobqueue would open every port on every interface."""
+        """Left alone, dask-jobqueue would open every port to anyone, on every interface."""
         given = self._given
-        scheduler = {"dashboard_address": f"{_LOOPBACK}:0", **(given("scheduler_options") or {})}
+        scheduler = {
+            "dashboard": self._has_dashboard,
+            "dashboard_address": f"{_LOOPBACK}:0",
+            **(given("scheduler_options") or {}),
+        }
         worker = ["--dashboard-address", f"{_LOOPBACK}:0"]
+        if not self._has_dashboard:
+            worker += ["--no-dashboard", "--preload", f"{__package__}.preload"]
         if not (given("interface") or scheduler.keys() & {"host", "interface"}):
             scheduler["host"] = _LOOPBACK
             logging.getLogger("retrodict").warning(
@@ -140,9 +166,21 @@ class Queue(Cluster):
         return {
             "processes": 1,
             **self._settings,
+            "security": self._credentials(),
             "scheduler_options": scheduler,
             "worker_extra_args": [*worker, *(given("worker_extra_args") or [])],
         }
+
+    def _credentials(self) -> Any:
+        from retrodict.engine.cluster.credentials import temporary_credentials
+
+        if self._is_secure:
+            folder = self._given("shared_temp_directory")
+            return self._open.enter_context(temporary_credentials(folder))
+        logging.getLogger("retrodict").warning(
+            "With security = false, whoever can reach the cluster's ports can run code as you."
+        )
+        return None
 
     def _given(self, key: str) -> Any:
         import dask
