@@ -14,13 +14,13 @@ from .checks.influence import sensitivity as sensitivity
 from .checks.likelihood import shrinkage_sensitivity as shrinkage_sensitivity
 from .checks.likelihood import synthetic_loglik as synthetic_loglik
 from .cli.problem_file import read_problem as read_problem
-from .data.reading import read_data as read_data
 from .errors import Error as Error
 from .errors import ProblemError as ProblemError
 from .errors import SettingsError as SettingsError
 from .errors import SimulationError as SimulationError
 from .errors import StoreError as StoreError
 from .errors import UnreliablePosterior as UnreliablePosterior
+from .io.observed import read_data as read_data
 from .learning import learn_summaries as learn_summaries
 from .learning import load_summaries as load_summaries
 from .methods.auto.method import Auto as Auto

@@ -7,19 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from retrodict.calibration import calibrate, folder_for
 from retrodict.cli.code import forget_code, is_reference, load_code, mistake_in_code
 from retrodict.cli.problem_file import METHODS, ProblemFile, changed_method, with_absolute_paths
 from retrodict.cli.settings import choose
+from retrodict.driver.banking.tables import read_bank_table
 from retrodict.engine.cluster.starting import Cluster, Scheduler
 from retrodict.errors import Error, ProblemError, SettingsError, StoreError
 from retrodict.methods.base import Method
 from retrodict.methods.settings import rebuild_settings
 from retrodict.problem.definition import Problem
 from retrodict.results.run import Run
-from retrodict.simulators.printed import Unreadable, read_printed
 from retrodict.store.folder import DiskFolder
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import MANIFEST, Manifest
@@ -136,7 +134,8 @@ class Job:
     def banks(self) -> list[Any] | None:
         """Runs as their folders, and tables of simulations as DataFrames."""
         paths = self.arguments.get("bank", [])
-        return [_table_in(Path(path)) if Path(path).is_file() else path for path in paths] or None
+        banks = [read_bank_table(Path(p), self.problem) if Path(p).is_file() else p for p in paths]
+        return banks or None
 
     def with_folder(self) -> "Job":
         out = folder_for(self.arguments.get("out")).path
@@ -159,15 +158,6 @@ class Job:
         with chdir(self.working_folder), closing(cluster) if cluster else nullcontext():
             arguments["bank"] = self.banks()
             return calibrate(self.problem, self.method, **arguments)
-
-
-def _table_in(file: Path) -> pd.DataFrame:
-    try:
-        return pd.read_parquet(file) if file.suffix.lower() == ".parquet" else read_printed(file)
-    except Unreadable as error:
-        raise ProblemError(f"The bank {file} {error}.") from None
-    except (OSError, ValueError) as error:
-        raise ProblemError(f"The bank {file} cannot be read: {error}.") from None
 
 
 def _mention_edits(file: Path, text: str) -> None:

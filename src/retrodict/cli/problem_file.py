@@ -30,9 +30,9 @@ from retrodict.cli.settings import (
     parameters_of,
 )
 from retrodict.cli.simulators import read_simulator
-from retrodict.data.files import read_text
-from retrodict.data.reading import read_data
 from retrodict.errors import ProblemError, one_of, suggestion
+from retrodict.io.files import read_text
+from retrodict.io.observed import read_data
 from retrodict.methods.base import Method
 from retrodict.names import find_name, folded
 from retrodict.problem.definition import Problem

@@ -1,10 +1,17 @@
 """A table of observations, which says for itself how simulations are matched with it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from retrodict.errors import SettingsError, one_of
+
+# Such as 0:30, 2 h or Day 10, which the alphabet would put in the wrong order.
+_UNIT = r"(?:seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?|wks?|months?|years?)"
+_TIME_AS_TEXT = re.compile(rf"\d+:\d\d.*|{_UNIT}[ _]*-?\d.*|-?[\d.,]+ ?(?:{_UNIT}|[shd])", re.I)
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,10 +47,23 @@ class Observations:
             for level in levels
         ]
         frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
-        return frame if all(level.dtype.kind == "O" for level in levels) else frame.sort_index()
+        if all(level.dtype.kind == "O" for level in levels):
+            return frame
+        # Times that are written as text keep the file's order.
+        keys = [
+            (np.arange(len(level)) if level is levels[-1] else level.factorize()[0])
+            if _is_time_as_text(level)
+            else level.factorize(sort=True)[0]
+            for level in levels
+        ]
+        return frame.iloc[np.lexsort(keys[::-1])]
 
     def __repr__(self) -> str:
         return repr(self.to_frame())
+
+
+def _is_time_as_text(labels: Any) -> bool:
+    return labels.dtype.kind == "O" and all(_TIME_AS_TEXT.fullmatch(str(label)) for label in labels)
 
 
 def _is_whole(numbers: Any) -> bool:

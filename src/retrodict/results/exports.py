@@ -16,6 +16,7 @@ FilePath = str | os.PathLike[str]
 
 # A spreadsheet may also begin a cell after a semicolon, a tab or a line break.
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@])")
+_ESCAPE = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"]*[=+\-@])")
 
 
 def weighted_table(posterior: Posterior) -> pd.DataFrame:
@@ -34,6 +35,11 @@ def write_csv(table: pd.DataFrame, path: FilePath) -> Path:
     with writing(path) as file:
         table.to_csv(file, index=False)
     return file
+
+
+def unescaped(text: str) -> str:
+    """The text as it was before `write_csv`."""
+    return _ESCAPE.sub("", text)
 
 
 def write_parquet(table: pd.DataFrame, path: FilePath) -> Path:

@@ -10,6 +10,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from retrodict.errors import ProblemError, listing
+from retrodict.io.printed import read_printed
+from retrodict.io.sheet import Unreadable
 from retrodict.simulators.files import (
     Named,
     PathLike,
@@ -21,7 +23,6 @@ from retrodict.simulators.files import (
     new_file,
 )
 from retrodict.simulators.placeholders import Pattern, written
-from retrodict.simulators.printed import Unreadable, read_printed
 from retrodict.simulators.processes import STDOUT
 from retrodict.simulators.program import OWN_FILES, Program, ProgramFailed
 
@@ -163,9 +164,9 @@ class Command(Program):
             beside = f" Its folder holds {listing(others)}." if others else ""
             raise ProgramFailed(f"the program did not write {self.output}.{beside}")
         try:
-            return read_printed(file, self.index)
+            return read_printed(file, self.index, self.output or "what the program printed")
         except Unreadable as error:
-            raise ProgramFailed(f"{self.output or 'what the program printed'} {error}") from None
+            raise ProgramFailed(error.cause) from None
 
     def _values(self, params: Mapping[str, Any], seed: int, folder: Path) -> dict[str, Any]:
         return {**params, "seed": seed, "dir": folder, "threads": self.threads}

@@ -7,11 +7,10 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from retrodict.data.dates import ORDERS, looks_like_date, parse_date, without_zone
-from retrodict.data.files import Cell
-from retrodict.data.numbers import has_two_readings, looks_like_number, marks_shown, parse_number
-from retrodict.data.table import Table, as_text, is_missing
-from retrodict.errors import ProblemError
+from retrodict.io.dates import ORDERS, looks_like_date, parse_date, without_zone
+from retrodict.io.numbers import has_two_readings, looks_like_number, marks_shown, parse_number
+from retrodict.io.sheet import Cell, Unreadable, as_text
+from retrodict.io.table import Table
 
 # Days since 1900, from 1927 to 2119.
 _SERIAL_DATES = range(10_000, 80_000)
@@ -40,33 +39,36 @@ def decimal_mark(table: Table, columns: Collection[int]) -> str:
     for column in columns:
         for row, cell in table.cells(column):
             if isinstance(cell, str) and has_two_readings(cell):
-                raise ProblemError(
+                raise Unreadable(
                     f"{table.place(row, column)}: {cell!r} could be {parse_number(cell, '.'):g} "
-                    f"or {parse_number(cell, ','):g}. Set `decimal` to '.' or ','."
+                    f"or {parse_number(cell, ','):g}.",
+                    "Set `decimal` to '.' or ','.",
                 )
     return "."
 
 
 def read_numbers(
-    table: Table, column: int, decimal: str, missing_codes: Collection[Any] = ()
+    table: Table, column: int, decimal: str, codes: Collection[float] = (), *, finite: bool = True
 ) -> list[float]:
-    """NaN stands for a missing observation."""
+    """NaN stands for a missing value, which the numbers in `codes` mean too."""
     numbers = []
     for row, cell in table.cells(column):
         number = parse_number(cell, decimal) if isinstance(cell, str) else cell
-        if is_missing(cell) or cell in missing_codes or number in missing_codes:
+        if number in codes or table.sheet.is_missing(cell):
             numbers.append(math.nan)
-        elif isinstance(number, float) and math.isfinite(number):
+        elif isinstance(number, float) and not (finite and math.isinf(number)):
             numbers.append(number)
-        elif looks_like_number(cell):
-            raise ProblemError(
+        elif number is None and looks_like_number(cell):
+            raise Unreadable(
                 f"{table.place(row, column)}: {cell!r} is not a number if the decimal mark is "
-                f"{decimal!r}. Write all numbers one way, or set `decimal`."
+                f"{decimal!r}. Write all numbers one way.",
+                "Or set `decimal`.",
             )
         else:
-            raise ProblemError(
-                f"{table.place(row, column)}: {as_text(cell)!r:.60} is not a finite number. Mend "
-                "it, list it under `missing_codes`, or name the `columns` to compare without it."
+            raise Unreadable(
+                f"{table.place(row, column)}: {as_text(cell)!r:.60} is not a finite number.",
+                "Mend it, list it under `missing_codes` or its row under `skip_rows`, or name the "
+                "`columns` to compare without it.",
             )
     return numbers
 
@@ -81,13 +83,13 @@ def read_labels(
     is_numbers = 2 * sum(map(looks_like_number, cells)) >= len(cells)
     is_dates = not is_numbers and 2 * sum(map(looks_like_date, cells)) >= len(cells)
     for row, cell in table.cells(column):
-        if cell == "" or ((is_numbers or is_dates) and is_missing(cell)):
-            raise ProblemError(
+        if cell == "" or ((is_numbers or is_dates) and table.sheet.is_missing(cell)):
+            raise Unreadable(
                 f"{table.place(row, column)} is missing, so the row cannot be matched with a "
                 "simulated one. Fill it in, or remove the row."
             )
         if (is_numbers and not looks_like_number(cell)) or (is_dates and not looks_like_date(cell)):
-            raise ProblemError(
+            raise Unreadable(
                 f"{table.place(row, column)}: {as_text(cell)!r:.60} is not a "
                 f"{'number' if is_numbers else 'date'}, as the rest of the index is. Mend it, or "
                 "remove the row."
@@ -103,7 +105,7 @@ def _times(table: Table, column: int, decimal: str) -> list[float]:
     times = read_numbers(table, column, decimal)
     is_named_date = re.search(r"(?<![a-z])dat(e|um)", table.header[column].lower())
     if is_named_date and all(int(t) in _SERIAL_DATES for t in times):
-        raise ProblemError(
+        raise Unreadable(
             f"{table.place(table.rows[0], column)}: {times[0]:g} looks like a spreadsheet's serial "
             "number for a date. Format the column as dates or, if these are plain numbers, give "
             "it a name without 'date'."
@@ -119,14 +121,14 @@ def _dates(table: Table, column: int) -> list[datetime]:
     whole = [reading for reading in readings if None not in reading]
     if not whole:
         row = table.rows[min(readings, key=lambda reading: reading.count(None)).index(None)]
-        raise ProblemError(
+        raise Unreadable(
             f"{table.place(row, column)}: {row.at(column)!r} has its day and month in another "
             "order than other rows. Write all dates one way, best as 2024-01-31."
         )
     for row, *dates in zip(table.rows, *whole, strict=True):
         if len(set(dates)) > 1:
             either = " or ".join(f"{date.day} {date:%B %Y}" for date in dict.fromkeys(dates))
-            raise ProblemError(
+            raise Unreadable(
                 f"{table.place(row, column)}: {row.at(column)!r} could be {either}. Set "
                 "`date_format`, such as '%d/%m/%Y' or '%m/%d/%Y'."
             )
@@ -140,7 +142,7 @@ def _dates_by_format(table: Table, column: int, date_format: str) -> list[dateti
             is_date = isinstance(cell, datetime)
             moment: Any = cell if is_date else datetime.strptime(as_text(cell), date_format)
         except (ValueError, re.error):
-            raise ProblemError(
+            raise Unreadable(
                 f"{table.place(row, column)}: {as_text(cell)!r:.60} does not fit the date_format "
                 f"{date_format!r}."
             ) from None

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zipfile
 from datetime import date, datetime
 from pathlib import Path
@@ -10,9 +11,10 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_equal
 
 import retrodict as rd
-from retrodict.data import files
+from retrodict.io import files
 
 CLEAN = "day,in_bed,rate\n1,3,0.5\n2,1008,1.25\n4,26,-1234.125\n"
 EXPECTED = {"in_bed": [3, 1008, 26], "rate": [0.5, 1.25, -1234.125]}
@@ -40,6 +42,7 @@ SAVED_OTHERWISE = {
     "clean": CLEAN,
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
+    "doubled returns": CLEAN.replace("\n", "\r\r\n"),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", " , "),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -48,7 +51,7 @@ SAVED_OTHERWISE = {
     "thousands points": "day;in_bed;rate\n1;3;0,5\n2;1.008;1,25\n4;26;-1.234,125\n",
     "thousands spaces": "day;in_bed;rate\n1;3;0,5\n2;1\u202f008;1,25\n4;26;−1\xa0234,125\n",
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
-    "empty rows": CLEAN.replace("\n2", "\n\n  \n,,\n2") + ",,\n\n",
+    "empty rows": CLEAN.replace("\n2", "\n\n  \n2") + ",,\n\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "title": "Influenza, 1978\n\n" + CLEAN,
     "export details": "Exported by,me\nDay,2024-01-31\nRows,3\n\n" + CLEAN,
@@ -159,6 +162,7 @@ def test_missing_observations_are_refused_unless_they_are_to_be_skipped():
         ("day,n\n1,3\nx,4\n3,5\n", {"index": "day"}, "'x' is not a number"),
         ("day,n\n1,3\nday,n\n2,4\n3,5\n", {}, "line 3 has words in the middle"),
         ("day,n\n1,1,008\n", {}, "line 2 has 3 values, but the header .line 1. names 2"),
+        ("day n\n1 300\n2 450\n", {}, 'Set separator = " "'),
         ("day,n\n1,<5\n2,<5\n", {}, "'<5' is not a finite number"),
         ("day,n\n1,3\n2,10²\n", {}, "'10²' is not a finite number"),
         ("day,n\n1,3\n2,1e999\n", {}, "not a finite number"),
@@ -179,6 +183,119 @@ def test_missing_observations_are_refused_unless_they_are_to_be_skipped():
 def test_a_doubtful_file_gets_a_message_that_names_the_cause(text, settings, message):
     with pytest.raises(rd.Error, match=message):
         read(text, **settings)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("cases\n3\n8\n\n76\n\n", "line 4"),
+        ('cases\n3\n8\n""\n76\n', "line 4"),
+        ("cases,deaths\n3,0\n8,1\n,\n76,2\n,\n", "line 4"),
+        ([["cases"], [3], [8], [None], [76], [None]], "row 4"),
+        ({"cases": [3, 8, "", 76]}, "record 3"),
+    ],
+)
+def test_without_an_index_an_empty_row_keeps_its_place(content, line):
+    file = "data.json" if isinstance(content, dict) else "data.csv"
+    if isinstance(content, list):
+        file = workbook(Data=content)
+    else:
+        Path(file).write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(rd.Error, match=f"{line}, column 'cases' is missing"):
+        rd.read_data(file)
+    assert_equal(rd.read_data(file, missing="skip").columns["cases"], [3, 8, math.nan, 76])
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "numbers"),
+    [
+        ("n\n\n8\n26\n", {}, [math.nan, 8, 26]),
+        ('n\n8\n26\n""\n', {}, [8, 26, math.nan]),
+        ("day,n\n1,8\n,\n2,26\n", {"index": "day"}, [8, 26]),
+        ("id,n\nA,NA\nB,8\nC,\n", {}, [math.nan, 8, math.nan]),
+        ("id,n\nA,NA\nB,8\nC,\n", {"columns": "n"}, [math.nan, 8, math.nan]),
+        ("n\nBLQ\n8\n26\n", {"missing_codes": ["BLQ"]}, [math.nan, 8, 26]),
+        ("n\nBLQ\n8\nblq\n", {"missing_codes": "BLQ", "columns": "n"}, [math.nan, 8, math.nan]),
+        ("id,n\nA,BLQ\nB,8\n", {"missing_codes": ["BLQ"]}, [math.nan, 8]),
+        ("n,BLQ\nBLQ,1\n8,0\n", {"missing_codes": ["BLQ"]}, [math.nan, 8]),
+        ("n\n-999.0\n-9.99e2\n8\n", {"missing_codes": ["-999"]}, [math.nan, math.nan, 8]),
+        ("day;n\n1;-99,90\n2;8,5\n", {"missing_codes": ["-99.9"]}, [math.nan, 8.5]),
+        ("n\ninf\n8\n", {"missing_codes": [math.inf]}, [math.nan, 8]),
+        ("n\nmg/L\n8\n", {"skip_rows": 2}, [8]),
+        ("# Source: the lab\nn\n8\n", {}, [8]),
+        ("```csv\nid,n\nA,8\n```\n", {}, [8]),
+        ("id,n\nA,8\n\nNotes\n", {}, [8]),
+        ("n\n-\n8\n", {"keep_rows": 2}, [math.nan, 8]),
+        ("n\n(mg/L)\n8\n", {}, [8]),
+        ("day,n\nd,mg/L\n1,8\n", {"index": "day"}, [8]),
+        ("N\n\nn\n8\n", {"columns": "n"}, [8]),
+        ("id,n\nA,8\nB,3\n\nSummary\nTotal,11\nSource: the lab\n", {}, [8, 3]),
+        ("n,rating\n8,good\n3,average\n", {}, [8, 3]),
+        ("rating,n\ngood,8\naverage,3\n", {"keep_rows": [3]}, [8, 3]),
+        ("name,n\nmean,8\nsd,3\n", {}, [8, 3]),
+    ],
+)
+def test_every_observation_stays_in_its_row(text, settings, numbers):
+    assert_equal(read(text, missing="skip", **settings).columns["n"], numbers)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day,n\n1,3\n2,8\n\nday,n,note\n3,4,a\n4,9,b\n", "line 5"),
+        ("day,n\n1,3\n\nday,n,note\n3,4,a\n4,9,b\n", "line 4"),
+        ("id,n\nA,3\n\nid,n\nB,4\nC,9\n", "line 4"),
+        ("day,n\n1,3\nGroup 2\n2,4\n3,9\n", "line 3"),
+        ("id,n\nA,3\nB,BLQ\nC,4\nD,9\n", "line 3"),
+        ("id,n\nA,BLQ\nB,8\n", "line 2"),
+        ("n\nBLQ\n8\n26\n", "line 2"),
+        ("day,n\n-,-\n1,8\n", "line 2"),
+        ("n\n<5\n8\n26\n", "line 2"),
+        ("n\n(5)\n8\n26\n", "line 2"),
+        ("n\n3\nBLQ\n8\n26\n", "line 3"),
+        ("day,n\n1,3\n2,8\n,BLQ\n", "line 4"),
+    ],
+)
+def test_words_among_the_data_are_never_taken_for_a_header_or_units(text, message):
+    for settings in ({}, {"columns": "n"}):
+        with pytest.raises(rd.Error, match=message):
+            read(text, missing="skip", **settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,w\nA,3\nB,8\nC,4\nMean,5\nSD,2.6\n", [5, 6]),
+        ("id,w\nA,3\nB,8\nC,4\nTotal cases,15\n", [5]),
+        ("id,w\nA,3\nB,8\nC,4\nMedian,4\nStd. dev.,2.6\n", [5, 6]),
+        ("id,w\nA,3\nB,8\nC,4\nMean,5\nSD,2.6\nn,3\n", [5, 6, 7]),
+        ("id,w\nA,3\nB,8\nSubtotal,11\nC,4\n", [4]),
+        ("id,w\nA,3\nB,8\nC,4\n合計,15\n", [5]),
+        ("id,w\nA,3\nB,8\nC,4\n,5\n", [5]),
+        ("day,w\n1,3\n2,8\n3,4\nSchnitt,5\n", [5]),
+        ("day,w\n1,3\n2,8\n3,4\nSchnitt,5\nStreuung,2.6\n", [5, 6]),
+        ("w,note\n3,\n8,\n4,\n15,total\n", [5]),
+    ],
+)
+def test_a_row_that_may_sum_up_others_is_asked_about(text, rows):
+    with pytest.raises(rd.Error, match=rf"line {rows[0]} may.*skip_rows = {re.escape(str(rows))}"):
+        read(text, columns="w")
+    assert read(text, columns="w", skip_rows=rows).columns == {"w": [3, 8, 4]}
+    assert len(read(text, columns="w", keep_rows=rows).columns["w"]) == 3 + len(rows)
+
+
+def test_times_written_as_text_are_in_order_of_time():
+    with pytest.raises(rd.Error, match="line 5: t 2:00 comes after 10:00"):
+        read("t,n\n0:30,1\n1:00,2\n10:00,4\n2:00,3\n", index="t")
+    for times in (
+        ["0:30", "2:00", "10:00"],
+        ["30 min", "2 h", "10 h"],
+        ["Day 1", "Day 2", "Day 10"],
+    ):
+        rows = [f"{subject},{time},{n}" for subject in (2, 1) for n, time in enumerate(times)]
+        text = "\n".join(["subject,t,n", *rows])
+        assert read(text, index=["subject", "t"]).to_frame().n.tolist() == [0, 1, 2, 0, 1, 2]
+        assert read(text, index=["t", "subject"]).to_frame().n.tolist() == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_mistyped_file_name_gets_the_nearest():

@@ -12,10 +12,8 @@ _MONTHS = (
     *("august", "september", "october", "november", "december"),
 )
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
-_DATE = re.compile(
-    rf"{_PART}([ ./-]+){_PART}[ ,./-]+{_PART}"
-    r"(?:[ ,t]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?)?"
-)
+_CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?")
+_DATE = re.compile(rf"{_PART}([ ./-]+){_PART}[ ,./-]+{_PART}(?:[ ,t]+{_CLOCK.pattern})?")
 
 
 def parse_date(text: str, order: str) -> datetime | None:
@@ -39,7 +37,7 @@ def parse_date(text: str, order: str) -> datetime | None:
             year += 1900 if year >= 69 else 2000
         elif len(parts["y"]) != 4:
             return None
-        hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half == "pm")
+        hours = _hours(hour, half)
         moment = datetime(year, _month(parts["m"]), int(parts["d"]), hours, int(minute or 0))
     except ValueError:
         return None
@@ -49,6 +47,18 @@ def parse_date(text: str, order: str) -> datetime | None:
 def _month(text: str) -> int:
     named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(text))
     return next(named, 0) or int(text)
+
+
+def parse_clock(text: str) -> float | None:
+    """The seconds in 2:30, 26:00:15 or 2:30 pm. Minutes and seconds fall in the same order."""
+    if not (match := _CLOCK.fullmatch(text.lower())):
+        return None
+    hour, minute, seconds, half = match.groups()
+    return 3600 * _hours(hour, half) + 60 * int(minute) + float(seconds or 0)
+
+
+def _hours(hour: str | None, half: str | None) -> int:
+    return int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
 
 
 def looks_like_date(cell: object) -> bool:

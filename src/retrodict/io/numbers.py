@@ -13,10 +13,24 @@ _SPELLINGS = {
     for mark, other in (".,", ",.")
 }
 DECIMAL_MARKS = tuple(_SPELLINGS)
+_FORTRAN_DOUBLE = re.compile(r"[+-]?(?:\d+\.\d*|\.\d+|\d+(?=.[+-]))[dD][+-]?\d+")
+
+
+def parse_plain(text: str, decimal: str = ".") -> float | None:
+    """A number as programs write it, with nothing between its thousands. It may be infinite."""
+    if "_" in text or (decimal == "," and "." in text):
+        return None
+    text = text.replace(",", ".") if decimal == "," else text
+    try:
+        return float(text)
+    except ValueError:
+        return float(text.lower().replace("d", "e")) if _FORTRAN_DOUBLE.fullmatch(text) else None
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """None unless the text is a finite number, with any other marks between its thousands."""
+    """None unless the text is a number, with any other marks between its thousands."""
+    if (number := parse_plain(text, decimal)) is not None:
+        return number
     if not text.isascii():
         # Wide digits and narrow spaces become plain ones, but 10² must not become 102.
         if any(sign.isnumeric() and not sign.isdecimal() for sign in text):
@@ -24,14 +38,14 @@ def parse_number(text: str, decimal: str) -> float | None:
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if not (match := _SPELLINGS[decimal].fullmatch(text)):
         return None
-    number = float(text.replace(match["group"] or " ", "").replace(decimal, "."))
-    return number if math.isfinite(number) else None
+    return float(text.replace(match["group"] or " ", "").replace(decimal, "."))
 
 
 def looks_like_number(cell: object) -> bool:
     if isinstance(cell, str):
-        return any(parse_number(cell, mark) is not None for mark in DECIMAL_MARKS)
-    return isinstance(cell, float) and math.isfinite(cell)
+        number = parse_number(cell, ".")
+        cell = parse_number(cell, ",") if number is None else number
+    return isinstance(cell, float) and not math.isnan(cell)
 
 
 def marks_shown(texts: Iterable[str]) -> set[str]:
@@ -46,4 +60,4 @@ def marks_shown(texts: Iterable[str]) -> set[str]:
 
 def has_two_readings(text: str) -> bool:
     readings = {parse_number(text, mark) for mark in DECIMAL_MARKS}
-    return len(readings - {None}) > 1
+    return looks_like_number(text) and len(readings - {None}) > 1

@@ -4,16 +4,19 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from retrodict.data import files
-from retrodict.data.columns import decimal_mark, holds_no_numbers, read_labels, read_numbers
-from retrodict.data.dates import without_zone
-from retrodict.data.numbers import DECIMAL_MARKS
-from retrodict.data.table import Table, as_text, find_table
-from retrodict.errors import ProblemError, SettingsError, listing, one_of, suggestion
+from retrodict.errors import ProblemError, SettingsError, listing, one_of, suggestion, whole_number
+from retrodict.io import files
+from retrodict.io.annotations import leave_out_annotations, refuse_summary_rows
+from retrodict.io.columns import decimal_mark, holds_no_numbers, read_labels, read_numbers
+from retrodict.io.dates import parse_clock, without_zone
+from retrodict.io.numbers import DECIMAL_MARKS, looks_like_number, parse_number
+from retrodict.io.sheet import MISSING, Row, Sheet, as_text
+from retrodict.io.table import Table, find_table, require_one_table
 from retrodict.names import find_name
 from retrodict.problem.observations import Observations
 
@@ -38,6 +41,8 @@ def read_data(
     separator: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    skip_rows: int | Sequence[int] = (),
+    keep_rows: int | Sequence[int] = (),
 ) -> Any:
     """The data in a CSV, TSV, JSON or xlsx file of up to 20 MB, for `rd.Problem(observed=...)`.
 
@@ -60,6 +65,8 @@ def read_data(
         separator: the character between values, if not a comma, semicolon, tab or bar.
         sheet: of a workbook in which several hold data.
         encoding: of a text file that is not UTF-8.
+        skip_rows: the numbers of rows to leave out, counted from 1 as an editor shows them.
+        keep_rows: the numbers of rows that are observations, though they look like totals.
     """
     one_of("missing", missing, ("error", "skip"))
     one_of("time_unit", time_unit, _TIME_UNITS)
@@ -70,6 +77,9 @@ def read_data(
     chosen, labels = _renaming("columns", columns), _renaming("index", index)
     if not labels and (interpolate or origin or date_format):
         raise SettingsError("interpolate, origin and date_format are about the `index`: name one.")
+    skipped = {whole_number("Each of skip_rows", number) for number in _listed(skip_rows)}
+    kept = {whole_number("Each of keep_rows", number) for number in _listed(keep_rows)}
+    codes = [str(code).strip() for code in _listed(missing_codes)]
 
     path = Path(file).expanduser()
     if path.suffix.lower() in _OTHER_FORMATS:
@@ -79,18 +89,22 @@ def read_data(
     elif path.suffix.lower() == ".json":
         content = files.parse_json(path.name, files.read_text(path, encoding))
         if (records := files.json_sheet(path.name, content)) is None:
-            needs_table = bool(labels or missing_codes) or missing == "skip"
+            needs_table = bool(labels or codes or skipped) or missing == "skip"
             return _plain_json(path.name, content, chosen, needs_table=needs_table)
         sheets = [records]
     else:
         sheets = [files.delimited_sheet(path.name, files.read_text(path, encoding), separator)]
-    table = _only_table(path.name, sheets, chosen.values(), labels.values())
+    words = MISSING | {code.casefold() for code in codes if not looks_like_number(code)}
+    sheets = [replace(sheet, missing=words) for sheet in sheets]
+    table = _only_table(path.name, sheets, [*chosen.values()], [*labels.values()], skipped, kept)
 
     label_positions = {name: table.position(header) for name, header in labels.items()}
     positions = _value_positions(table, chosen, label_positions)
     mark = decimal or decimal_mark(table, [*label_positions.values(), *positions.values()])
-    codes = [missing_codes] if isinstance(missing_codes, str | int | float) else missing_codes
-    values = {name: read_numbers(table, i, mark, codes) for name, i in positions.items()}
+    numbers = [_code_as_number(code, mark) for code in codes if looks_like_number(code)]
+    values = {name: read_numbers(table, i, mark, numbers) for name, i in positions.items()}
+    if table.sheet.row_word != "record":
+        refuse_summary_rows(table, label_positions.values(), values.values(), kept)
     for name, column in positions.items():
         _refuse_gaps(table, column, values[name], skip=missing == "skip")
 
@@ -101,6 +115,7 @@ def read_data(
         for name, column in label_positions.items()
     }
     _refuse_repeats(table, keys)
+    _refuse_falling_clock(table, keys)
     if origin is not None:
         keys = _since(_as_moment(origin), timedelta(**{time_unit: 1}), keys)
     observations = Observations(values, keys, interpolate)
@@ -109,17 +124,23 @@ def read_data(
     return observations
 
 
+def _listed(setting: Any) -> list[Any]:
+    is_many = isinstance(setting, Iterable) and not isinstance(setting, str)
+    return list(setting) if is_many else [] if setting is None else [setting]
+
+
+def _code_as_number(code: str, decimal: str) -> Any:
+    """A code such as -99.9 holds whichever decimal mark the file has."""
+    number = parse_number(code, "." if "," not in code else decimal)
+    return parse_number(code, ",") if number is None else number
+
+
 def _renaming(setting: str, names: Names) -> dict[str, str]:
     """From the simulator's names to the file's."""
-    listed = [names] if isinstance(names, str) else names or []
-    pairs = listed.items() if isinstance(listed, Mapping) else _doubled(listed)
+    pairs = names.items() if isinstance(names, Mapping) else [(n, n) for n in _listed(names)]
     if not all(isinstance(name, str) for pair in pairs for name in pair):
         raise SettingsError(f"{setting} must be the names of columns, as text, not {names!r}.")
     return dict(pairs)
-
-
-def _doubled(names: Any) -> list[tuple[Any, Any]]:
-    return [(name, name) for name in (names if isinstance(names, Iterable) else [names])]
 
 
 def _plain_json(name: str, content: Any, chosen: dict[str, str], *, needs_table: bool) -> Any:
@@ -135,13 +156,18 @@ def _plain_json(name: str, content: Any, chosen: dict[str, str], *, needs_table:
 
 
 def _only_table(
-    name: str, sheets: list[files.Sheet], columns: Iterable[str], index: Iterable[str]
+    name: str,
+    sheets: list[Sheet],
+    columns: list[str],
+    index: list[str],
+    skipped: set[int],
+    kept: set[int],
 ) -> Table:
     """The table of the one sheet that has the columns or, if none are named, any numbers."""
     tables, refusals = [], []
     for sheet in sorted(sheets, key=lambda sheet: -sum(len(row.cells) for row in sheet.rows)):
         try:
-            table = find_table(sheet, list(columns), list(index))
+            table = _table_of(sheet, columns, index, skipped, kept)
             if not columns and all(holds_no_numbers(table, i) for i in range(len(table.header))):
                 raise ProblemError(f"{sheet.name} has no column of numbers.")
             tables.append(table)
@@ -154,7 +180,21 @@ def _only_table(
         raise refusals[0] if refusals else ProblemError(f"{name} has no visible sheet.")
     if refusals:
         tables[0].notes.append(f"The data are those of {tables[0].sheet.name}.")
+    require_one_table(tables[0])
     return tables[0]
+
+
+def _table_of(
+    sheet: Sheet, columns: list[str], index: list[str], skipped: set[int], kept: set[int]
+) -> Table:
+    rest = replace(sheet, rows=[row for row in sheet.rows if row.number not in skipped])
+    table = find_table(rest, [*index, *columns], by_position=not index)
+    for row in sheet.rows:
+        if row.number in skipped and row.cells:  # numbers go stale when a file is edited
+            table.notes.append(f"{sheet.place(row)} is skipped: {', '.join(row.texts):.60}")
+    if sheet.row_word != "record":
+        leave_out_annotations(table, list(map(table.position, index)), kept)
+    return table
 
 
 def _value_positions(
@@ -181,14 +221,15 @@ def _refuse_gaps(table: Table, column: int, numbers: list[float], *, skip: bool)
         )
     if gaps and not skip:
         more = f", as {len(gaps) - 1:,} more of that column are" if len(gaps) > 1 else ""
+        spacer = "" if gaps[0].cells else " If the empty row only spaces the table out, remove it."
         raise ProblemError(
             f"{table.place(gaps[0], column)} is missing{more}. To leave missing observations out "
-            'of the comparison, set missing = "skip".'
+            f'of the comparison, set missing = "skip".{spacer}'
         )
 
 
 def _refuse_repeats(table: Table, keys: dict[str, list[Any]]) -> None:
-    seen: dict[tuple[Any, ...], files.Row] = {}
+    seen: dict[tuple[Any, ...], Row] = {}
     for row, key in zip(table.rows, zip(*keys.values(), strict=True), strict=False):
         if (first := seen.setdefault(key, row)) is not row:
             shown = ", ".join(
@@ -200,6 +241,24 @@ def _refuse_repeats(table: Table, keys: dict[str, list[Any]]) -> None:
                 f"{first.number}. Remove one of them or, if another column tells them apart, add "
                 "it to the `index`."
             )
+
+
+def _refuse_falling_clock(table: Table, keys: dict[str, list[Any]]) -> None:
+    """Clock times stay in the file's order, since 0:30 after 23:00 may be on the next day."""
+    for name, labels in keys.items():
+        times: list[Any] = [isinstance(label, str) and parse_clock(label) for label in labels]
+        if any(time is None or time is False for time in times):
+            continue
+        latest: dict[tuple[Any, ...], int] = {}
+        for i, row in enumerate(table.rows):
+            series = tuple(other[i] for key, other in keys.items() if key != name)
+            before, latest[series] = latest.get(series, i), i
+            if times[i] < times[before]:
+                raise ProblemError(
+                    f"{table.sheet.place(row)}: {name} {labels[i]} comes after {labels[before]}. "
+                    "Put the rows in order of time. If they run past midnight, give each time its "
+                    "date, or count on as in 25:30."
+                )
 
 
 def _as_moment(origin: Any) -> datetime:

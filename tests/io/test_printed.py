@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrodict.simulators import printed
+from retrodict.io import printed
+from retrodict.io.printed import parse_printed, read_printed
+from retrodict.io.sheet import Unreadable
 from retrodict.simulators.placeholders import written
-from retrodict.simulators.printed import Unreadable, parse_printed, read_printed
 
 TABLE = pd.DataFrame({"day": [1.0, 2.0], "cases": [3.5, 0.004]})
 
@@ -20,6 +21,8 @@ TABLE = pd.DataFrame({"day": [1.0, 2.0], "cases": [3.5, 0.004]})
         '"";"day";"cases"\n"1";1;3,5\n"2";2;0,004\n',
         '"day" "cases"\n"1" 1 3.5\n"2" 2 0.004\n',
         "My model v2\n# seed 3\nday, cases,\n1, 3.5,\n2, 0.004,\n",
+        "sep=;\nday;cases\n1;3.5\n2;0.004\n",
+        'v2; a "test"\nseed,3\n\nday,cases\n1,3.5\n# it\'s "late\n2,0.004\n,\n',
         'loading\n[{"day": 1.0, "cases": 3.5},\n {"day": 2.0, "cases": 0.004}]',
     ],
 )
@@ -50,15 +53,20 @@ def test_numbers_and_names(text, value):
     ("text", "cause"),
     [
         (" \n", "is empty"),
-        ('go\n{"a": [1, 2', "not complete JSON: .* line 2"),
+        ('go\n{"a": [1, 2', "line 2, is not valid JSON"),
         ("a,b,c\n1,2,3\n4,5", "2 fields in line 3"),
-        ("a,b\n", "no row of numbers"),
+        ("a,b\n", "no rows of data"),
         ("1\n2\ndone\n", "'done' in line 3"),
         ('a,b\n1,17\n2,"1,200"\n', "'1,200' among numbers in line 3"),
-        ("a,a\n1,2\n", "two columns named 'a'"),
+        ("a,a\n1,2\n", "two columns called 'a'"),
         ('a,b\n1,"2\n', "quotation mark"),
+        ("a,b\n-,-\n1,2\n", "'-' among numbers in line 2"),
         ("a 1\na 2\n", "'a' twice"),
-        ("a,1,2\nb,3,4\n", "neither a header nor numbers"),
+        ("a,1,2\nb,3,4\n", "no header"),
+        ('{"a": 1, "a": 2}', "the key 'a' twice"),
+        ("day,n\n1,3\n\nday,n\n2,4\n3,5\n", "line 4 has words in the middle"),
+        ("day,n\n1,3\n2,4\nError: overflow\n", "1 field in line 4"),
+        ("day;n\n1;0,5\n2;1.008\n", "'1.008' among numbers in line 3"),
     ],
 )
 def test_what_is_cut_short_or_mixed_up_is_refused_with_the_cause(text, cause):
@@ -66,11 +74,21 @@ def test_what_is_cut_short_or_mixed_up_is_refused_with_the_cause(text, cause):
         parse_printed(text)
 
 
+@pytest.mark.parametrize("text", ["n\n3\n\n76\n", 'n\n3\n""\n76\n', "m,n\n1,3\n,\n2,76\n"])
+def test_an_empty_row_keeps_its_place(text):
+    np.testing.assert_equal(parse_printed(text).n.to_numpy(), [3, np.nan, 76])
+
+
+def test_quoted_text_may_hold_separators_and_line_breaks():
+    table = parse_printed('n,note\n1,"a; b\n# c; d\ne; f"\n2,g; h\n')
+    assert table.to_dict("list") == {"n": [1, 2], "note": ["a; b\n# c; d\ne; f", "g; h"]}
+
+
 def test_an_index_of_dates_and_a_mistyped_index():
     text = "date,cases\n2020-03-01,4\n2020-03-02,9\n"
-    assert parse_printed(text, "date").cases[pd.Timestamp("2020-03-02")] == 9
+    assert parse_printed(text, "Date").cases[pd.Timestamp("2020-03-02")] == 9
     with pytest.raises(Unreadable, match="Did you mean 'date'"):
-        parse_printed(text, "Date")
+        parse_printed(text, "dates")
 
 
 def test_a_huge_output_is_refused_unread(tmp_path):

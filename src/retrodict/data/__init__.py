@@ -1,1 +1,0 @@
-"""Observed data from the files that people keep them in."""

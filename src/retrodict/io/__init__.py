@@ -1,0 +1,1 @@
+"""Tables from the files that people keep them in, and from what programs print."""

@@ -1,0 +1,131 @@
+"""The rows that people add to a table and that are no observations: units, totals and remarks."""
+
+import math
+import re
+from collections.abc import Collection
+
+from retrodict.io.header import is_bracketed
+from retrodict.io.sheet import Row, Unreadable, as_text, is_value
+from retrodict.io.table import Table
+
+_INEXACT_NUMBER = re.compile(r"[<>≤≥~]|\d+(?![\d/^])")  # such as <5 or 3 mg, but not 1/d
+_TOTALS = r"(?:grand |sub)?(?:totals?|sum|mean|average|summe|gesamt|somme)"
+_TOTAL = re.compile(rf"{_TOTALS}\W*", re.I)
+_MENTIONS_TOTAL = re.compile(rf"(?<![^\W_]){_TOTALS}(?![^\W_])", re.I)
+_STATISTIC = re.compile(
+    r"(?:s\.?d|s\.?e(?:\.?m)?|st(?:d|andard)?\W*(?:dev\w*|err\w*)?|var(?:iance)?|%?cv|r?sd|iqr|avg"
+    r"|median|min(?:imum)?|max(?:imum)?|(?-i:n)|range|count|all|overall|geomean|mittelwert|moyenne)\W*",
+    re.I,
+)
+
+
+def leave_out_annotations(table: Table, index: Collection[int], kept: Collection[int]) -> None:
+    """Units at the top, and totals and remarks at the bottom, but for the rows numbered `kept`."""
+    sheet, rows = table.sheet, table.rows
+
+    def leave_out(position: int, what: str) -> None:
+        row = rows.pop(position)
+        table.notes.append(f"{sheet.place(row)} is left out as {what}: {', '.join(row.texts):.60}")
+
+    if len(rows) > 1 and rows[0].number not in kept and _is_units(table, index):
+        leave_out(0, "units")
+    elif set(rows[0].texts) == {"-"} and rows[0].number not in kept:
+        raise _ask(table, rows[:1], "may be a rule or units, or else missing observations")
+    while len(rows) > 1 and (last := rows[-1]).number not in kept:
+        if _TOTAL.fullmatch(_label(table, last, index)):
+            leave_out(-1, "a total")
+        elif _is_remark(table, last):
+            leave_out(-1, "a remark")
+        else:
+            break
+        while len(rows) > 1 and not rows[-1].cells:
+            rows.pop()
+
+
+def refuse_summary_rows(
+    table: Table, index: Collection[int], values: Collection[list[float]], kept: Collection[int]
+) -> None:
+    """Ask about each row that may sum up others. `values` are the columns that are compared."""
+    rows = table.rows
+    labels = [_label(table, row, index) for row in rows]
+    doubtful = {i for i, label in enumerate(labels) if _MENTIONS_TOTAL.search(label)}
+    last = len(rows) - 1
+    while last > 0 and (
+        _STATISTIC.fullmatch(labels[last]) or _stands_out(table, last, index, values)
+    ):
+        doubtful.add(last)
+        last -= 1
+    if asked := [rows[i] for i in sorted(doubtful) if rows[i].number not in kept]:
+        raise _ask(table, asked, "may sum up other rows")
+
+
+def _ask(table: Table, rows: list[Row], doubt: str) -> Unreadable:
+    numbers = [row.number for row in rows]
+    return Unreadable(
+        f"{table.sheet.place(rows[0])} {doubt}: {', '.join(rows[0].texts)!r:.60}.",
+        f"Set skip_rows = {numbers} to leave out such rows, or keep_rows = {numbers} if they are "
+        "observations.",
+    )
+
+
+def _first_column(table: Table) -> int:
+    return next((i for i, cell in enumerate(table.rows[0].cells) if cell != ""), 0)
+
+
+def _label(table: Table, row: Row, index: Collection[int]) -> str:
+    """A row's first cell. Under an index of words or a column of statistics, "mean" is data."""
+    column = next((i for i, cell in enumerate(row.cells) if cell != ""), 0)
+    top = as_text(table.rows[0].at(column))
+    is_named_so = _MENTIONS_TOTAL.search(top) or (column in index and not is_value(top))
+    return "" if is_named_so else as_text(row.at(column))
+
+
+def _is_units(table: Table, index: Collection[int]) -> bool:
+    """Without brackets, mg/L cannot be told from BLQ, unless the row has no place in the index."""
+    sheet, (row, below) = table.sheet, table.rows[:2]
+    has_no_place = any(row.at(i) == "" or is_value(below.at(i)) for i in index)
+    is_words = not sheet.has_values(row) and not any(map(_INEXACT_NUMBER.match, row.texts))
+    return is_bracketed(sheet, row) or (is_words and has_no_place)
+
+
+def _is_remark(table: Table, row: Row) -> bool:
+    """Words alone in the first column, unless they could be the label of a missing observation."""
+    column = len(row.cells) - 1
+    is_alone = len(row.texts) == 1 < len(table.header) and column <= _first_column(table)
+    if not is_alone or table.sheet.has_values(row):
+        return False
+    if table.sheet.separator and row.fields == 1:
+        return True
+    full = [other for other in table.rows if len(other.texts) > 1]
+    lengths = [len(as_text(other.at(column)).split()) for other in full]
+    if not full or is_value(full[0].at(column)) or len(row.texts[0].split()) > max(lengths):
+        return True
+    filled = {other.number for other in table.rows if other.cells}
+    is_set_apart = not filled.issuperset(range(full[-1].number, row.number))
+    return is_set_apart or not any(map(str.isalnum, row.texts[0]))
+
+
+def _stands_out(
+    table: Table, position: int, index: Collection[int], values: Collection[list[float]]
+) -> bool:
+    """Whether a last row is labelled unlike those above it, or holds their sums."""
+    column, row, above = _first_column(table), table.rows[position], table.rows[:position]
+    if column in index or not any(map(is_value, row.cells)):
+        return False
+    label, labels = row.at(column), [other.at(column) for other in above if other.cells]
+    if _TOTAL.fullmatch(row.texts[-1]) and not any(other.at(len(row.cells) - 1) for other in above):
+        return True
+    if is_value(label):
+        return False
+    if 2 * sum(map(is_value, labels)) > len(
+        labels
+    ):  # a word among values, or nothing where it is no gap
+        is_gap = any(math.isnan(numbers[position]) for numbers in values)
+        return not is_gap if label == "" else not table.sheet.is_missing(label)
+    is_unlabelled = label == "" and "" not in labels
+    return is_unlabelled or all(_ends_in_sum(numbers[: position + 1]) for numbers in values)
+
+
+def _ends_in_sum(numbers: list[float]) -> bool:
+    terms = [number for number in numbers[:-1] if number and not math.isnan(number)]
+    return len(terms) > 2 and math.isclose(sum(terms), numbers[-1])

@@ -1,0 +1,102 @@
+"""The table in a sheet: its header, and the rows of data below it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from retrodict.errors import suggestion
+from retrodict.io.header import find_header, words_among_data
+from retrodict.io.sheet import Cell, Row, Sheet, Unreadable, as_text, is_value
+from retrodict.names import find_name
+
+
+@dataclass(frozen=True)
+class Table:
+    sheet: Sheet
+    header: list[str]
+    header_number: int
+    rows: list[Row]
+    # What was passed over, which the user should hear of.
+    notes: list[str]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            positions.setdefault(name, []).append(position)
+        return positions
+
+    def position(self, name: str) -> int:
+        found = find_name(name, self._positions)
+        if not found:
+            hint = suggestion(name, filter(None, self.header))
+            raise Unreadable(f"{self.sheet.name} has no column {name!r}.{hint}")
+        if len(self._positions[found]) > 1:
+            raise Unreadable(f"{self.sheet.name} has two columns called {found!r}. Rename one.")
+        return self._positions[found][0]
+
+    def cells(self, column: int) -> Iterator[tuple[Row, Cell]]:
+        return ((row, row.at(column)) for row in self.rows)
+
+    def place(self, row: Row, column: int) -> str:
+        return f"{self.sheet.place(row)}, column {self.header[column]!r}"
+
+
+def find_table(sheet: Sheet, names: Collection[str] = (), *, by_position: bool) -> Table:
+    """The table that has the named columns, if any are named.
+
+    Where rows are matched `by_position`, an empty row keeps its place as one of missing values.
+    """
+    is_json = sheet.row_word == "record"
+    top = sheet.rows[0] if is_json else find_header(sheet, names)
+    rows = [row for row in sheet.rows if row.number > top.number]
+    if not by_position:
+        rows = [row for row in rows if not all(map(sheet.is_missing, row.cells))]
+    elif not is_json:
+        rows = data_rows(sheet, rows, len(top.cells))
+    table = Table(sheet, list(map(as_text, top.cells)), top.number, rows, [])
+    for name in names:
+        table.position(name)
+    if not rows:
+        raise Unreadable(
+            f"{sheet.name} has column names, but no rows of data: {', '.join(top.texts)!r:.80}."
+        )
+    above = [row for row in sheet.rows[: sheet.rows.index(top)] if row.cells]
+    if any(sheet.has_values(row) or len(row.texts) >= len(top.texts) for row in above):
+        table.notes.append(f"{sheet.place(top)} is the header, and what is above it is left out.")
+    return table
+
+
+def data_rows(sheet: Sheet, rows: list[Row], width: int) -> list[Row]:
+    """Without the empty rows at the end, or blank lines where a row would have had separators."""
+    # In a single column, "" is how pandas writes a missing value.
+    is_quoted = width == 1 and sheet.separator is not None
+    ends = (i for i, row in enumerate(rows, 1) if row.cells or (is_quoted and row.fields == 1))
+    return [row for row in rows[: max(ends, default=0)] if row.fields or width == 1]
+
+
+def require_one_table(table: Table) -> None:
+    """Refuse a second header or a subheading, and a row with more values than there are names."""
+    sheet, rows = table.sheet, table.rows
+    first = next((row for row in rows if any(map(is_value, row.cells))), Row(0, [], 0))
+    columns = [i for i, cell in enumerate(first.cells) if is_value(cell)]
+    for row in rows:
+        is_words = first.number < row.number < rows[-1].number and not sheet.has_values(row)
+        if is_words and not all(sheet.is_missing(row.at(column)) for column in columns):
+            raise words_among_data(sheet, row)
+        if sheet.separator and len(row.cells) > len(table.header):
+            raise Unreadable(
+                f"{sheet.place(row)} has {len(row.cells)} values, but the header (line "
+                f"{table.header_number}) names {len(table.header)}. Name every column, and put a "
+                f"value that contains {sheet.separator!r} in quotation marks."
+            )
+
+
+def require_whole_rows(name: str, rows: list[Row], width: int) -> None:
+    """A program writes every field of a row, so one with fewer is a sign of trouble."""
+    for row in rows:
+        if not len(row.cells) <= width <= max(row.fields, 1):
+            raise Unreadable(
+                f"{name} has {row.fields} field{'s' * (row.fields > 1)} in line {row.number}, but "
+                f"{width} at its top. It is cut short, or mixed with messages."
+            )
