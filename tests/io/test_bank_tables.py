@@ -16,6 +16,7 @@ PRIOR = {
     "vaccinated": rd.Choice([True, False]),
     "dose": rd.Choice([0.5, 2]),
     "site": "NA",
+    "status": rd.Uniform(0, 1),
 }
 CLEAN = "id,x,y,status\n0,0.25,1.5,ok\n1,0.5,,error\n2,0.75,1008,ok\n"
 
@@ -23,7 +24,7 @@ CLEAN = "id,x,y,status\n0,0.25,1.5,ok\n1,0.5,,error\n2,0.75,1008,ok\n"
 def simulate(params, rng):
     if params["x"] > 0.5:
         raise ValueError('step 1; diverged\n1;2\n3;4\n# "a"\t5\n\n-6;7')
-    return {"y": params["x"], "-log p": rng.normal()}
+    return {"y": params["x"], "-log p": rng.normal(), "7": 1}
 
 
 def read(text):
@@ -32,8 +33,8 @@ def read(text):
 
 
 def test_an_exported_table_is_the_same_bank():
-    problem = rd.Problem(PRIOR, simulate, {"y": 0.2, "-log p": 0})
-    run = rd.calibrate(problem, rd.Rejection(keep=5), budget=40, seed=1, out=False, progress=False)
+    problem = rd.Problem(PRIOR, simulate, {"y": 0.2, "-log p": 0, "7": 1})
+    run = rd.calibrate(problem, rd.Rejection(keep=8), budget=40, seed=1, out=False, progress=False)
     file = write_csv(run.simulations, "bank.csv")
     file.write_text(file.read_text("utf-8").replace("é, b", "e\u0301,\xa0b"), "utf-8")
     table = read_bank_table(file, problem)

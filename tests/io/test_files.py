@@ -325,6 +325,9 @@ def test_a_workbook_is_read_from_the_sheet_with_the_data():
     with pytest.raises(rd.Error, match="Choose one with `sheet`"):
         rd.read_data(two)
     assert rd.read_data(two, index="day", sheet="south").columns == EXPECTED
+    for settings in ({}, NAMED):
+        with pytest.raises(rd.Error, match=r"'Data', row 3 has words in the middle.*`sheet`"):
+            rd.read_data(workbook(Old=ROWS[:2], Data=[*ROWS[:2], *ROWS]), **settings)
     dated = workbook(Data=[["date", "n"], [date(1978, 1, 22), 3]])
     assert rd.read_data(dated, index="date").index == {"date": [datetime(1978, 1, 22)]}
     with pytest.raises(rd.Error, match="formulas"):

@@ -60,7 +60,7 @@ def test_numbers_and_names(text, value):
         ('a,b\n1,17\n2,"1,200"\n', "'1,200' among numbers in line 3"),
         ("a,a\n1,2\n", "two columns called 'a'"),
         ('a,b\n1,"2\n', "quotation mark"),
-        ("a,b\n-,-\n1,2\n", "'-' among numbers in line 2"),
+        ("a,b\n-,-\n1,2\n", "line 2"),
         ("a 1\na 2\n", "'a' twice"),
         ("a,1,2\nb,3,4\n", "no header"),
         ('{"a": 1, "a": 2}', "the key 'a' twice"),

@@ -17,7 +17,7 @@ from retrodict.io.dates import parse_clock, without_zone
 from retrodict.io.numbers import DECIMAL_MARKS, looks_like_number, parse_number
 from retrodict.io.sheet import MISSING, Row, Sheet, as_text
 from retrodict.io.table import Table, find_table, require_one_table
-from retrodict.names import find_name
+from retrodict.names import find_name, folded
 from retrodict.problem.observations import Observations
 
 Names: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
@@ -172,16 +172,31 @@ def _only_table(
                 raise ProblemError(f"{sheet.name} has no column of numbers.")
             tables.append(table)
         except ProblemError as refusal:
-            refusals.append(refusal)
+            refusals.append((sheet, refusal))
     if len(tables) > 1:
         names = listing(table.sheet.name.removeprefix(f"{name}, ") for table in tables)
         raise ProblemError(f"{name} has data in {names}. Choose one with `sheet`.")
     if not tables:
-        raise refusals[0] if refusals else ProblemError(f"{name} has no visible sheet.")
+        raise refusals[0][1] if refusals else ProblemError(f"{name} has no visible sheet.")
+    for sheet, reason in refusals:
+        if _may_hold_data(sheet, tables[0], [*index, *columns]):
+            raise ProblemError(f"{reason} If the data are on another sheet, name it as `sheet`.")
     if refusals:
         tables[0].notes.append(f"The data are those of {tables[0].sheet.name}.")
     require_one_table(tables[0])
     return tables[0]
+
+
+def _may_hold_data(sheet: Sheet, rival: Table, names: list[str]) -> bool:
+    """Whether a sheet has the names or, where there are none, as many rows of values as a rival."""
+    if names:
+        cells = {folded(text) for row in sheet.rows for text in row.texts}
+        return cells.issuperset(map(folded, names)) and any(map(_has_number, sheet.rows))
+    return sum(map(_has_number, sheet.rows)) >= len(rival.rows)
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(looks_like_number, row.cells))
 
 
 def _table_of(
@@ -189,11 +204,12 @@ def _table_of(
 ) -> Table:
     rest = replace(sheet, rows=[row for row in sheet.rows if row.number not in skipped])
     table = find_table(rest, [*index, *columns], by_position=not index)
+    positions = list(map(table.position, [*index, *columns]))
     for row in sheet.rows:
         if row.number in skipped and row.cells:  # numbers go stale when a file is edited
             table.notes.append(f"{sheet.place(row)} is skipped: {', '.join(row.texts):.60}")
     if sheet.row_word != "record":
-        leave_out_annotations(table, list(map(table.position, index)), kept)
+        leave_out_annotations(table, positions[: len(index)], kept)
     return table
 
 

@@ -43,7 +43,7 @@ class Table:
 
 
 def find_table(sheet: Sheet, names: Collection[str] = (), *, by_position: bool) -> Table:
-    """The table that has the named columns, if any are named.
+    """The table whose header has the names or, if none does, the one that the sheet's shape shows.
 
     Where rows are matched `by_position`, an empty row keeps its place as one of missing values.
     """
@@ -55,8 +55,6 @@ def find_table(sheet: Sheet, names: Collection[str] = (), *, by_position: bool) 
     elif not is_json:
         rows = data_rows(sheet, rows, len(top.cells))
     table = Table(sheet, list(map(as_text, top.cells)), top.number, rows, [])
-    for name in names:
-        table.position(name)
     if not rows:
         raise Unreadable(
             f"{sheet.name} has column names, but no rows of data: {', '.join(top.texts)!r:.80}."

@@ -30,7 +30,8 @@ def read_bank_table(file: Path, problem: Problem) -> pd.DataFrame:
         if file.suffix.lower() == ".parquet":
             return pd.read_parquet(file)
         text = read_text(file, most_bytes=_MOST_BYTES)
-        table = find_table(delimited_sheet(file.name, text, None, _MOST_BYTES), by_position=False)
+        sheet = delimited_sheet(file.name, text, most_cells=_MOST_BYTES)
+        table = find_table(sheet, [problem.joint_prior.parameters[0].name], by_position=False)
         require_whole_rows(file.name, table.rows, len(table.header))
         require_one_table(table)
         return _as_frame(table, problem)
@@ -41,14 +42,13 @@ def read_bank_table(file: Path, problem: Problem) -> pd.DataFrame:
 
 
 def _as_frame(table: Table, problem: Problem) -> pd.DataFrame:
-    summaries = problem.target.names
-    parameters = {
-        prefix + parameter.name: parameter
-        for parameter in problem.joint_prior.parameters
-        for prefix in ("", "parameter:")
-    }
-    known = {*parameters, *summaries, *(f"summary:{name}" for name in summaries)}
     headers = [unescaped(header) for header in table.header]
+
+    def header_of(role: str, name: str) -> str:
+        return f"{role}:{name}" if f"{role}:{name}" in headers else name
+
+    parameters = {header_of("parameter", p.name): p for p in problem.joint_prior.parameters}
+    known = {*parameters, *(header_of("summary", name) for name in problem.target.names)}
     # A name that stands in the file as it is cannot also be meant by another spelling.
     absent = known.difference(headers)
     names = [header if header in known else find_name(header, absent) for header in headers]
