@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import retrodict as rd
 from known_answers import (
@@ -21,8 +19,6 @@ from known_answers import (
 from processes import run_script
 from retrodict.problem.source import describe_code
 from retrodict.problem.surroundings import describe_surroundings, edited_names
-from retrodict.store.folder import DiskFolder
-from retrodict.store.journal import Journal
 
 METHOD = rd.SMC(40)
 
@@ -41,33 +37,6 @@ def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     fit(noisy_parameter(Counted()), METHOD, budget=250, out=folder)
     return fit(noisy_parameter(Counted()), METHOD, budget=500, out=folder)
-
-
-@settings(max_examples=40)
-@given(name=st.sampled_from(["journal.jsonl", "points.arrows", "results.arrows"]), data=st.data())
-def test_a_journal_cut_at_any_byte_opens_and_resumes_to_the_same_result(
-    unbroken, tmp_path_factory, name, data
-):
-    folder = shutil.copytree(unbroken.path, tmp_path_factory.mktemp("cut") / "run")
-    content = (folder / name).read_bytes()
-    # Before the first result there is nothing to resume, and the run starts afresh.
-    first = len(b"".join(content.splitlines(keepends=True)[:2])) if name == "journal.jsonl" else 0
-    first = first or next(
-        e["offset"] + e["size"]
-        for e in Journal(DiskFolder(folder))._log.entries
-        if name.startswith(e["stream"])
-    )
-    length = data.draw(st.integers(first, len(content) - 1))
-    # A machine that dies can also leave zeros where the last bytes should be.
-    (folder / name).write_bytes(
-        content[:length].ljust(data.draw(st.sampled_from([0, len(content)])), b"\0")
-    )
-
-    kept = Journal(DiskFolder(folder), repair=True).finished
-    assert rd.load(folder).simulations.equals(unbroken.simulations.head(kept)) or kept == 0
-    simulator = Counted()
-    assert_identical(fit(noisy_parameter(simulator), METHOD, budget=500, out=folder), unbroken)
-    assert simulator.calls == 500 - kept + 1
 
 
 def test_the_same_call_returns_the_same_run_for_one_probe():

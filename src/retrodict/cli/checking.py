@@ -12,7 +12,8 @@ from retrodict.cli.jobs import Job
 from retrodict.cli.printing import with_options
 from retrodict.driver.banking.gathering import gather
 from retrodict.driver.request import Request
-from retrodict.driver.resumption import has_nothing_to_lose, resumed_manifest
+from retrodict.driver.resumption import resumed_manifest
+from retrodict.driver.stored import StoredRun
 from retrodict.engine.cluster.starting import Cluster
 from retrodict.engine.core import Engine
 from retrodict.engine.cpus import allocated_cpus
@@ -23,7 +24,6 @@ from retrodict.errors import Error, SimulationError
 from retrodict.problem.batching import gives_blocks
 from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Points, Proposal
-from retrodict.results.record import Result
 from retrodict.store.bank import banked_points
 from retrodict.store.folder import DiskFolder, MemoryFolder
 from retrodict.store.journal import Journal
@@ -87,10 +87,10 @@ def check(job: Job) -> dict[str, Any]:
 
 def _about_earlier_run(request: Request, folder: DiskFolder) -> str:
     try:
-        journal = Journal(folder)
-        if has_nothing_to_lose(journal, Result.read(folder)):
+        found = StoredRun(folder)
+        if found.has_nothing_to_lose:
             return f"{folder.path} holds a run with no result, which `run` would start afresh."
-        resumed_manifest(request, Manifest.read(folder), journal, 0, str(folder.path))
+        resumed_manifest(request, Manifest.read(folder), found.journal, 0, str(folder.path))
     except Error as refusal:
         return f"`run` would be refused. {with_options(str(refusal))}"
     return f"{folder.path} holds a run already, which `run` would go on with."

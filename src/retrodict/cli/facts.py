@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from retrodict.errors import Error, StoreError
 from retrodict.results.findings import Verdict
-from retrodict.results.record import Result
+from retrodict.results.record import Result, read_journal
 from retrodict.store.activity import read_activity
 from retrodict.store.folder import DiskFolder
-from retrodict.store.journal import Journal
-from retrodict.store.log import INDEX
+from retrodict.store.log import stream_file
 from retrodict.store.manifest import MANIFEST, Manifest
 
 if TYPE_CHECKING:
@@ -27,8 +26,10 @@ def status_of(path: Path) -> dict[str, Any]:
     folder = DiskFolder(path)
     # Asked first, so that a run which ends meanwhile does not pass for an interrupted one.
     is_running = folder.is_being_written()
-    manifest, result, journal = Manifest.read(folder), Result.read(folder), Journal(folder)
-    latest = (folder.path / INDEX).stat().st_mtime if journal.records else None
+    manifest, result = Manifest.read(folder), Result.read(folder)
+    journal = read_journal(folder, result)
+    progress = folder.path / stream_file("results" if journal.finished else "points")
+    latest = progress.stat().st_mtime if journal.records else None
     activity = read_activity(folder) if is_running else {}
     if oldest := activity.get("oldest"):
         oldest["seconds"] = max(time.time() - oldest.pop("started"), 0.0)

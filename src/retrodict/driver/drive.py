@@ -1,31 +1,38 @@
-"""One call on one folder, from taking its lock to returning the run."""
+"""One call on one folder, from reading what it holds to returning the run."""
 
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
-from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from retrodict.driver.banking.gathering import gather, kept_deposits, refuse_other_banks
+from retrodict.driver.banking.gathering import (
+    gather,
+    kept_deposits,
+    lost_deposits,
+    refuse_other_banks,
+)
 from retrodict.driver.lookout import watched
 from retrodict.driver.progress import Progress
 from retrodict.driver.recorder import Recorder
 from retrodict.driver.request import Request
 from retrodict.driver.resumption import (
-    has_nothing_to_lose,
     new_manifest,
     probed_manifest,
     resumed_manifest,
 )
 from retrodict.driver.steps import OUT_OF_TIME, take_steps
+from retrodict.driver.stored import StoredRun
 from retrodict.engine.core import Engine
 from retrodict.engine.cpus import one_blas_thread
 from retrodict.engine.signals import Signals
+from retrodict.errors import StoreError
 from retrodict.methods.context import Context
 from retrodict.results.posterior import Draws
 from retrodict.results.record import Result
 from retrodict.results.run import Run
-from retrodict.store.bank import Deposit, read_bank
+from retrodict.simulators.program import Program
+from retrodict.store.bank import read_bank
 from retrodict.store.checkpoint import Checkpoint
 from retrodict.store.folder import Folder
 from retrodict.store.journal import Journal
@@ -36,64 +43,74 @@ from retrodict.store.seeds import Seeds
 def drive(request: Request, folder: Folder) -> Run:
     """Start, resume or continue the run in a folder, and take it to its end."""
     refuse_foreign_folder(folder)
-    deposits = cache(lambda: gather(request))
     if not folder.size(MANIFEST):
         request.try_out()
-        deposits()
     signals = Signals()
-    with signals.handled(), folder.writing(), one_blas_thread():
-        return _drive(request, folder, signals, deposits)
+    with signals.handled(), one_blas_thread(), ExitStack() as stack:
+        return _drive(request, folder, signals, stack)
 
 
-def _drive(
-    request: Request, folder: Folder, signals: Signals, deposits: Callable[[], list[Deposit]]
-) -> Run:
+def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack) -> Run:
+    """Every refusal comes before the lock is taken, and every write after it."""
     problem, where = request.problem, str(folder.path)
-    stored = Manifest.read(folder) if folder.size(MANIFEST) else None
-    journal = Journal(folder, repair=True)
-    earlier = Result.read(folder)
-    if stored is None or has_nothing_to_lose(journal, earlier):
-        banks = deposits() or kept_deposits(request, stored, folder)
-        manifest, stored = new_manifest(request, stored, banks), None
-        journal, checkpoint = Journal.cleared(folder), None
-        Checkpoint.clear(folder)
+    found = StoredRun(folder)
+    stored, journal, earlier, checkpoint = found.manifest, found.journal, found.result, None
+    if stored is None or found.has_nothing_to_lose:
+        deposits = gather(request) or kept_deposits(request, stored, folder)
+        manifest, stored = new_manifest(request, stored, deposits), None
         earlier = Result(unclosed_calls=earlier.unclosed_calls)
-        manifest.save(folder)
-        for position, deposit in enumerate(banks):
-            deposit.save(folder, position)
     else:
         refuse_other_banks(request, stored, where)
-        checkpoint = Checkpoint.read(folder, journal)
-        steps = [record.step + 1 for record in journal.records[-1:]]
-        next_step = max([*steps, checkpoint.step if checkpoint else 0])
+        checkpoint = found.checkpoint()
+        next_step = max(journal.next_step, checkpoint.step if checkpoint else 0)
         manifest = resumed_manifest(request, stored, journal, next_step, where)
+        deposits = lost_deposits(request, stored, folder)
 
     seeds = Seeds(manifest.seed, manifest.purpose)
     progress = Progress(journal, lambda: context, request.budget)
-    engine = Engine(
-        problem,
-        journal,
-        seeds,
-        request.budget,
-        request.options,
-        signals,
-        progress.tick,
-        folder.path,
-    )
-    engine.expects_crash = earlier.unclosed_calls > 1
+
+    def start_engine(place: Path | None) -> Engine:
+        engine = Engine(
+            problem, journal, seeds, request.budget, request.options, signals, progress.tick, place
+        )
+        engine.expects_crash = earlier.unclosed_calls > 1
+        return engine
+
+    engine, finished = None, None
+    if stored is not None:
+        if isinstance(problem.simulator, Program):  # it would overwrite a simulation's folder
+            with TemporaryDirectory() as place, closing(start_engine(Path(place))) as prober:
+                manifest = probed_manifest(request, stored, manifest, prober, where)
+        else:
+            engine = stack.enter_context(closing(start_engine(folder.path)))
+            manifest = probed_manifest(request, stored, manifest, engine, where)
+        if checkpoint and _is_done(stored, manifest, earlier, journal):
+            with suppress(StoreError):  # the conclusion is drawn again
+                finished = Run.read(folder, problem)
+        if finished and manifest == stored and journal.is_whole and not deposits:
+            return finished
+
+    stack.enter_context(found.writing())
+    if checkpoint is None:
+        Checkpoint.clear(folder)
+    if stored is None:
+        journal.clear()
+        manifest.save(folder)
+    with signals.held():
+        journal.repair()
+    for position, deposit in enumerate(deposits):
+        deposit.save(folder, position)
+    if finished:
+        manifest.save(folder)
+        return Run.read(folder, problem)
 
     def end_stage(row: dict[str, Any], draws: Draws | None) -> None:
         recorder.end_stage(context.stage, row, draws)
         progress.tick(stage_ended=True)
 
-    context: Context = Context(problem, engine, end_stage, read_bank(folder, manifest))
+    engine = engine or start_engine(folder.path)
     with closing(engine), watched(engine, folder):
-        if stored is not None:
-            manifest = probed_manifest(request, stored, manifest, engine, where)
-            if _is_done(stored, manifest, earlier, journal):
-                if manifest != stored:
-                    manifest.save(folder)
-                return Run.read(folder, problem)
+        context: Context = Context(problem, engine, end_stage, read_bank(folder, manifest))
         # The old result is withdrawn first, so that it never stands under new settings.
         recorder = Recorder(folder, manifest, journal, problem, earlier)
         if stored is not None:
@@ -121,4 +138,5 @@ def _is_done(stored: Manifest, manifest: Manifest, result: Result, journal: Jour
         and result.is_finished
         and result.stop_reason != OUT_OF_TIME.reason
         and result.simulations == journal.finished
+        and not journal.is_recovering
     )

@@ -11,7 +11,6 @@ from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
 from retrodict.problem.fingerprint import describe_problem, differences
-from retrodict.results.record import Result
 from retrodict.store.bank import Deposit, banked_points
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import Leg, Manifest, current_environment
@@ -20,11 +19,6 @@ from retrodict.store.manifest import Leg, Manifest, current_environment
 _CODE = {"simulator", "summary"}
 _COMPARISON = {"observed", "distance"}
 _AFTER_BANK = " after "
-
-
-def has_nothing_to_lose(journal: Journal, result: Result) -> bool:
-    """With no success, and no posterior from a bank alone, its simulator is being mended."""
-    return journal.finished == journal.failed and result.ess is None
 
 
 def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Deposit]) -> Manifest:
@@ -68,9 +62,9 @@ def resumed_manifest(
             f"The run in {where} has the seed {stored.seed}, not {request.seed}. "
             "Leave the seed out to resume it, or choose another `out`."
         )
-    if request.budget < journal.issued:
+    if request.budget < journal.begun:
         raise SettingsError(
-            f"The run in {where} has begun {journal.issued:,} simulations already, more than the "
+            f"The run in {where} has begun {journal.begun:,} simulations already, more than the "
             f"budget of {request.budget:,}, which is the total over all resumptions."
         )
 
@@ -99,6 +93,11 @@ def resumed_manifest(
         method = request.settled_method(rebuild_settings(leg.method), spent, banked)
         new_leg = replace(leg, from_step=next_step, method=method.describe(), budget=request.budget)
     else:
+        if journal.is_recovering:
+            raise StoreError(
+                f"The run in {where} is damaged, and only its own problem can rebuild it. Resume "
+                "it with that first, or choose another `out`."
+            )
         method = request.settled_method(spent=journal.issued, banked=banked)
         first_stage = journal.records[-1].stage + 1 if journal.records else 1
         new_leg = Leg(
@@ -116,9 +115,7 @@ def resumed_manifest(
         origin=request.problem.origin or stored.origin,
         allowed_changes=[*stored.allowed_changes, *changed.values()],
         # Other data or another distance leave the simulations as good as they were.
-        unchanged_from=len(journal.records)
-        if changed.keys() - _COMPARISON
-        else stored.unchanged_from,
+        unchanged_from=journal.n_batches if changed.keys() - _COMPARISON else stored.unchanged_from,
     )
 
 
@@ -139,7 +136,7 @@ def probed_manifest(
         manifest,
         problem=now,
         allowed_changes=[*manifest.allowed_changes, change],
-        unchanged_from=len(engine.journal.records),
+        unchanged_from=engine.journal.n_batches,
     )
 
 

@@ -71,7 +71,8 @@ def take_steps(
             save(here)
             saved_at = time.monotonic()
         # The first batch is always completed, so that there is a result to stop with.
-        limit = methods[-1].time_limit if engine.next_batch > last.first_batch else None
+        may_stop = engine.next_batch > last.first_batch and not engine.journal.is_recovering
+        limit = methods[-1].time_limit if may_stop else None
         engine.deadline = math.inf if limit is None else began + limit
         context.rng = seeds.for_method(_FOR_STEP, context.step)
         try:
@@ -81,6 +82,7 @@ def take_steps(
             break
         context.step += 1
 
+    engine.journal.end_recovery()
     save(here)
     engine.close()
     context.rng = seeds.for_method(_FOR_CONCLUSION, context.step)

@@ -69,7 +69,7 @@ class Engine:
             options.keep_outputs or problem.reduces_outputs,
             options.on_failure == "raise",
         )
-        if self._task.workspace and not journal.records:
+        if self._task.workspace and not journal.begun:
             self._task.workspace.forget_earlier()
         self._backlog = Backlog(self._task)
         self._flights: dict[int, _Flight] = {}
@@ -82,6 +82,8 @@ class Engine:
     def send(self, points: Points, stage: int, step: int) -> None:
         """Add a batch. If the journal has it, its stored points stand in for `points`."""
         index, journal, problem = self.next_to_send, self.journal, self._problem
+        with self._signals.held():
+            journal.confirm(index, points, step)
         if index == len(journal.records):
             if time.monotonic() > self.deadline:
                 raise OutOfTime

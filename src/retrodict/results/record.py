@@ -6,7 +6,10 @@ from typing import Any
 from retrodict.errors import StoreError
 from retrodict.results.findings import Finding
 from retrodict.store import codecs
-from retrodict.store.folder import Folder
+from retrodict.store.checkpoint import Checkpoint
+from retrodict.store.folder import REPEAT, Folder
+from retrodict.store.journal import Journal
+from retrodict.store.log import stream_file
 
 RESULT = "result.json"
 POSTERIOR = "posterior.parquet"
@@ -54,12 +57,36 @@ class Result:
 
     @classmethod
     def read(cls, folder: Folder) -> "Result":
-        if not folder.size(RESULT):
+        # It is written before either of these, so they are looked for first.
+        has_begun = folder.size(POSTERIOR) or folder.size(stream_file("points"))
+        if not has_begun and not folder.size(RESULT):
             return cls()
-        try:
+        with folder.decoding(RESULT):
             content = codecs.from_json(folder.read(RESULT))
             content["stages"] = [StageRecord(**stage) for stage in content["stages"]]
             content["findings"] = [Finding(**finding) for finding in content["findings"]]
             return cls(**content)
-        except (ValueError, KeyError, TypeError) as error:
-            raise StoreError(f"{RESULT} in {folder.path} is damaged: {error!r}.") from error
+
+
+def read_journal(folder: Folder, result: Result) -> Journal:
+    """The journal behind a result that was read before it, unless part of it is lost."""
+    # A network file system may show a live writer's files at different ages.
+    is_live = folder.is_being_written()
+    journal = Journal(folder)
+    losses = journal.losses()
+    if not result.is_finished:
+        losses = [] if is_live or journal.is_only_torn else losses
+    elif not losses and (lacking := result.simulations - journal.finished) > 0:
+        file = folder.describe(stream_file("results"))
+        losses = [f"{file} lacks {lacking:,} of its {result.simulations:,} simulations."]
+    elif not losses and _lacks_combined(folder, journal):
+        losses = [f"{folder.describe(stream_file('combined'))} lacks some points."]
+    if losses:
+        raise StoreError(f"{' '.join(losses)} {REPEAT}")
+    return journal
+
+
+def _lacks_combined(folder: Folder, journal: Journal) -> bool:
+    """A batch that was in flight when the run stopped is not combined either."""
+    is_uncombined = (r.finished == r.simulations and not r.is_complete for r in journal.records)
+    return any(is_uncombined) and Checkpoint.read(folder, journal) is None

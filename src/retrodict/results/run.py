@@ -28,7 +28,7 @@ from retrodict.problem.target import Target
 from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.posterior import Posterior
-from retrodict.results.record import DETAILS, POSTERIOR, Result
+from retrodict.results.record import DETAILS, POSTERIOR, Result, read_journal
 from retrodict.results.tables import simulation_table
 from retrodict.store import codecs
 from retrodict.store.bank import banked_points, read_bank
@@ -72,15 +72,14 @@ class Run:
     def read(cls, folder: Folder, problem: Problem | None = None) -> "Run":
         manifest = Manifest.read(folder)
         result = Result.read(folder)
-        run = cls(folder, manifest, Journal(folder), result, None, {}, problem)
+        run = cls(folder, manifest, read_journal(folder, result), result, None, {}, problem)
         if result.ess is not None:
-            run._posterior = Posterior.from_bytes(
-                folder.read(POSTERIOR), run.parameters, result.ess
-            )
+            run._posterior = run._read_posterior(POSTERIOR, result.ess)
         elif reached := [stage for stage in result.stages if stage.posterior]:
             run._posterior = run.posterior_at(reached[-1].row["stage"])
         if result.has_details:
-            run.details = codecs.from_npz(folder.read(DETAILS))
+            with folder.decoding(DETAILS):
+                run.details = codecs.from_npz(folder.read(DETAILS))
         return run
 
     def with_result(self, result: Result, posterior: Posterior, details: dict[str, Any]) -> "Run":
@@ -116,7 +115,7 @@ class Run:
             return self.posterior
         if record.posterior is None or record.ess is None:
             raise SettingsError(f"Stage {stage} of this run gave no posterior of its own.")
-        return Posterior.from_bytes(self.folder.read(record.posterior), self.parameters, record.ess)
+        return self._read_posterior(record.posterior, record.ess)
 
     def given(
         self,
@@ -298,6 +297,10 @@ class Run:
                 "Load it with rd.load(path, problem=...)."
             )
         return self.problem
+
+    def _read_posterior(self, name: str, ess: float) -> Posterior:
+        with self.folder.decoding(name):
+            return Posterior.from_bytes(self.folder.read(name), self.parameters, ess)
 
     def _table(self, *, only_failures: bool) -> pd.DataFrame:
         block_size = self.manifest.problem["simulator"].get("block_size", 1)

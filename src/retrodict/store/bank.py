@@ -49,7 +49,10 @@ def banked_points(described: Iterable[Mapping[str, Any]]) -> int:
 
 def read_deposits(folder: Folder, manifest: Manifest) -> Iterator[Deposit]:
     for position, bank in enumerate(manifest.banks):
-        yield Deposit(bank["name"], bank["identity"], codecs.from_npz(folder.read(_file(position))))
+        cure = f"Restore it from a copy, or repeat the call with its bank, {bank['name']}."
+        with folder.decoding(_file(position), cure):
+            lots = codecs.from_npz(folder.read(_file(position)))
+        yield Deposit(bank["name"], bank["identity"], lots)
 
 
 def read_lots(folder: Folder, manifest: Manifest) -> Iterator[Lot]:

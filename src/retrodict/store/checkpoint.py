@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from typing import Any
-from zipfile import BadZipFile
 
+from retrodict.errors import StoreError
 from retrodict.store import codecs
 from retrodict.store.folder import Folder
 from retrodict.store.journal import Journal
@@ -29,11 +29,12 @@ class Checkpoint:
         if not folder.size(_FILE):
             return None
         try:
-            checkpoint = cls(**codecs.from_npz(folder.read(_FILE)))
-        except (BadZipFile, ValueError, EOFError, TypeError):
+            with folder.decoding(_FILE):
+                checkpoint = cls(**codecs.from_npz(folder.read(_FILE)))
+        except StoreError:
             return None
         behind = journal.records[checkpoint.first_batch : checkpoint.next_batch]
-        is_backed = checkpoint.next_to_send <= len(journal.records)
+        is_backed = checkpoint.next_to_send <= journal.confirmed
         return checkpoint if is_backed and all(record.is_complete for record in behind) else None
 
     @staticmethod

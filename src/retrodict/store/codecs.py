@@ -44,14 +44,18 @@ def to_parquet(columns: Mapping[str, Any]) -> bytes:
     import pyarrow.parquet as pq
 
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(dict(columns)), sink, use_dictionary=False, write_statistics=False)
+    table = pa.table(dict(columns))
+    pq.write_table(
+        table, sink, use_dictionary=False, write_statistics=False, write_page_checksum=True
+    )
     return bytes(sink.getvalue())
 
 
 def from_parquet(content: bytes) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
+    file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+    return file.read(use_threads=False).combine_chunks()
 
 
 def matrix_column(matrix: Floats) -> Any:

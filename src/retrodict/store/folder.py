@@ -1,17 +1,18 @@
 """Named files of bytes, on disk or in memory, so that both kinds of run share one format."""
 
-import fcntl
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from io import FileIO
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO, FileIO
 from pathlib import Path
+from typing import BinaryIO
 
 from retrodict.errors import StoreError
+from retrodict.store.locking import WriterLock
 
-LOCK = "lock"
+REPEAT = "Restore it from a copy, or repeat the call that made the run, which rebuilds it."
 PARTIAL = ".partial"
 _SECONDS_BETWEEN_SYNCS = 1.0
 
@@ -25,6 +26,9 @@ class Folder(ABC):
 
     @abstractmethod
     def read(self, name: str, offset: int = 0, size: int = -1) -> bytes: ...
+
+    @abstractmethod
+    def open(self, name: str) -> BinaryIO: ...
 
     @abstractmethod
     def replace(self, name: str, content: bytes) -> None:
@@ -41,6 +45,29 @@ class Folder(ABC):
         """Be the only writer."""
         yield
 
+    def is_being_written(self) -> bool:
+        return False
+
+    def revision(self, names: Iterable[str]) -> object:
+        """A value that changes when another process writes any of these files."""
+        return None
+
+    def describe(self, name: str) -> str:
+        return f"{name} in {self.path}"
+
+    @contextmanager
+    def decoding(self, name: str, cure: str = REPEAT) -> Iterator[None]:
+        """Explain a failure to make sense of a file. Decoders raise errors of every kind."""
+        try:
+            yield
+        except (StoreError, MemoryError):
+            if self.size(name):
+                raise
+            raise StoreError(f"{self.describe(name)} is missing. {cure}") from None
+        except Exception as error:
+            state = f"damaged ({str(error).rstrip('.'):.200})" if self.size(name) else "empty"
+            raise StoreError(f"{self.describe(name)} is {state}. {cure}") from error
+
 
 class MemoryFolder(Folder):
     def __init__(self) -> None:
@@ -51,6 +78,9 @@ class MemoryFolder(Folder):
 
     def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
         return bytes(self._files[name][offset : None if size < 0 else offset + size])
+
+    def open(self, name: str) -> BinaryIO:
+        return BytesIO(self._files[name])
 
     def replace(self, name: str, content: bytes) -> None:
         self._files[name] = bytearray(content)
@@ -67,27 +97,28 @@ class DiskFolder(Folder):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
+        self.lock = WriterLock(self.path)
         self._open: dict[str, FileIO] = {}
         self._unsynced: set[str] = set()
         self._synced_at = time.monotonic()
 
     def size(self, name: str) -> int:
-        try:
-            return self._inside(name).stat().st_size
-        except (FileNotFoundError, NotADirectoryError):
-            return 0
+        status = self._status(name)
+        return status.st_size if status else 0
 
     def read(self, name: str, offset: int = 0, size: int = -1) -> bytes:
-        try:
-            with self._inside(name).open("rb") as file:
-                file.seek(offset)
-                return file.read(size)
-        except OSError as error:
-            raise StoreError(f"Cannot read {self.path / name}: {error.strerror}.") from error
+        with self._reading(name), self.open(name) as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def open(self, name: str) -> BinaryIO:
+        with self._reading(name):
+            return self._inside(name).open("rb")
 
     def replace(self, name: str, content: bytes) -> None:
         path = self._inside(name)
         partial = path.with_name(path.name + PARTIAL)
+        self.lock.confirm()
         with self._explained():
             path.parent.mkdir(exist_ok=True)
             with partial.open("wb") as file:
@@ -95,6 +126,9 @@ class DiskFolder(Folder):
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+            if name in self._open:
+                self._unsynced.discard(name)
+                self._open.pop(name).close()
 
     def write_at(self, name: str, offset: int, content: bytes | memoryview) -> None:
         with self._explained():
@@ -114,39 +148,32 @@ class DiskFolder(Folder):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        # The kernel drops this lock with the process that holds it, so none is ever stale.
-        lock = FileLock(self.path / LOCK)
-        with self._explained():
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=1)
-            except Timeout:
-                raise StoreError(
-                    f"Another process is writing the run in {self.path}. Wait for it, stop it, or "
-                    "choose another `out`. rd.load can read a run while it goes on."
-                ) from None
-        try:
+        with ExitStack() as stack:
+            with self._explained():
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(self.lock.held())
+            stack.callback(self._close)
             yield
             with self._explained():
                 self._sync()
-        finally:
-            for file in self._open.values():
-                with suppress(OSError):
-                    file.close()
-            self._open.clear()
-            self._unsynced.clear()
-            lock.release()
 
     def is_being_written(self) -> bool:
-        """No file is made or changed, and a writer that is starting waits out the look."""
-        try:
-            with (self.path / LOCK).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return self.lock.is_held()
+
+    def revision(self, names: Iterable[str]) -> object:
+        return [status and (status.st_size, status.st_mtime) for status in map(self._status, names)]
+
+    def _status(self, name: str) -> os.stat_result | None:
+        with self._reading(name), suppress(FileNotFoundError, NotADirectoryError):
+            return self._inside(name).stat()
+        return None
+
+    def _close(self) -> None:
+        for file in self._open.values():
+            with suppress(OSError):
+                file.close()
+        self._open.clear()
+        self._unsynced.clear()
 
     def _inside(self, name: str) -> Path:
         # Some names come from a stranger's files.
@@ -155,6 +182,7 @@ class DiskFolder(Folder):
         return self.path / name
 
     def _file(self, name: str) -> FileIO:
+        self.lock.confirm()
         if name not in self._open:
             descriptor = os.open(self._inside(name), os.O_WRONLY | os.O_CREAT, 0o666)
             self._open[name] = FileIO(descriptor, "w")
@@ -165,6 +193,13 @@ class DiskFolder(Folder):
             os.fsync(self._open[name].fileno())
         self._unsynced.clear()
         self._synced_at = time.monotonic()
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"Cannot read {self.path / name}: {error.strerror}.") from error
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -5,17 +5,20 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from retrodict.arrays import Array, Floats, Mask
+from retrodict.errors import StoreError
 from retrodict.problem.layout import rebuild_layout
 from retrodict.problem.proposal import Points, Proposal
 from retrodict.store import codecs
-from retrodict.store.folder import Folder
-from retrodict.store.log import INDEX, Entry, Log
+from retrodict.store.folder import REPEAT, Folder
+from retrodict.store.log import INDEX, STREAMS, Entry, Log, stream_file
+from retrodict.store.migration import UNKNOWN, complete_entries, reference_to
 from retrodict.store.outcomes import Failure, Outcomes, RawOutput
 
 _PRIOR = "prior"
@@ -61,22 +64,65 @@ class BatchRecord:
 
 
 class Journal:
-    def __init__(self, folder: Folder, *, repair: bool = False) -> None:
+    def __init__(self, folder: Folder, *, verify: bool = False) -> None:
         self._folder = folder
-        self._log = Log(folder, repair=repair)
-        self._latest_proposal: tuple[str, Proposal] = (_PRIOR, Proposal())
-        self._recent_proposals: deque[tuple[str, Proposal]] = deque(maxlen=8)
-        self.records: list[BatchRecord] = []
-        self.finished = self.failed = 0
-        self.simulator_seconds = 0.0
-        self.ignored: set[str] = set()
-        for entry in self._log.entries:
-            self._admit(entry)
+        self._log = Log(folder, verify=verify)
+        complete_entries(self._log, folder)
+        self._read_entries()
 
-    @classmethod
-    def cleared(cls, folder: Folder) -> "Journal":
-        folder.truncate(INDEX, 0)
-        return cls(folder, repair=True)
+    def losses(self) -> list[str]:
+        """A sentence for each stream that lacks what another file shows it to have held."""
+        lost = {stream: [e for e in self._log.lost if e["stream"] == stream] for stream in STREAMS}
+        lacking = {}
+        if lost["points"] or self.awaiting or self._has_strays:
+            lacking["points"] = f"the points from simulation {self.issued:,} on"
+        if count := sum(entry["count"] for entry in lost["results"]):
+            total = count + self.finished + self._awaiting_count()
+            lacking["results"] = f"{count:,} of its {total:,} simulations"
+        if lost["combined"]:
+            lacking["combined"] = "the combined replicates of some points"
+        return [
+            f"{self._folder.describe(stream_file(stream))} lacks {what}."
+            for stream, what in lacking.items()
+        ]
+
+    @property
+    def is_only_torn(self) -> bool:
+        """Whether just the last record is lost, as when a machine dies."""
+        return self._log.lost == self._log.listed[-1:] and not self.awaiting
+
+    @property
+    def confirmed(self) -> int:
+        """The number of batches that a resumed run takes as they are, without `confirm`."""
+        return len(self.records)
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether steps must be repeated for the sake of what the folder has lost."""
+        return False
+
+    def confirm(self, batch: int, points: Points, step: int) -> None:
+        """Take note of the points that a repeated step gave for a stored batch."""
+
+    def end_recovery(self) -> None:
+        """The method has stopped, so what no step has confirmed is not of this run."""
+
+    @property
+    def next_step(self) -> int:
+        """The first step that has no stored batch."""
+        awaiting = [entry.get("step", -1) for entry in chain(*self.awaiting.values())]
+        return max([record.step for record in self.records[-1:]] + awaiting, default=-1) + 1
+
+    @property
+    def n_batches(self) -> int:
+        """With those whose points are lost."""
+        return max([len(self.records), *(batch + 1 for batch in self.awaiting)])
+
+    @property
+    def begun(self) -> int:
+        """As `issued`, with the simulations that await their points."""
+        awaiting = chain(*self.awaiting.values())
+        return max([self.issued, *(entry["first_id"] + entry["count"] for entry in awaiting)])
 
     @property
     def issued(self) -> int:
@@ -91,19 +137,14 @@ class Journal:
         self, points: Points, table: Mapping[str, Array], replicates: int, stage: int, step: int
     ) -> None:
         n = len(points.z)
-        columns = {
-            "id": self.issued + replicates * np.arange(n),
-            "stage": np.full(n, stage, np.int32),
-            "z": codecs.matrix_column(points.z),
-            "parameters": codecs.struct_column(table),
-        }
+        columns = self._point_columns(points, table, replicates, stage)
         facts = {
             "first_id": self.issued,
             "points": n,
             "simulations": n * replicates,
             "stage": stage,
             "step": step,
-            "proposal": self._save_proposal(points.proposal),
+            "proposal": self._save_proposal(points.proposal, len(self.records)),
             "discarded": points.discarded,
         }
         self._admit(self._log.append("points", columns, facts))
@@ -130,6 +171,7 @@ class Journal:
             "count": len(outcomes),
             "failed": len(outcomes.failures),
             "seconds": round(outcomes.seconds, 6),
+            **reference_to(self.records[batch].entry),
         }
         if newly_ignored := sorted(outcomes.ignored - self.ignored):
             facts["ignored"] = newly_ignored
@@ -150,15 +192,7 @@ class Journal:
         return Points(z, self.proposal(batch), entry["discarded"])
 
     def proposal(self, batch: int) -> Proposal | None:
-        name = self.records[batch].entry["proposal"]
-        if name in (None, _PRIOR):
-            return Proposal() if name else None
-        if name != self._latest_proposal[0]:
-            proposal = dict(self._recent_proposals).get(name) or Proposal.from_arrays(
-                codecs.from_npz(self._folder.read(name))
-            )
-            self._latest_proposal = (name, proposal)
-        return self._latest_proposal[1]
+        return self._named_proposal(self.records[batch].entry["proposal"])
 
     def parameters(self, batch: int) -> dict[str, Array]:
         """The parameter values of each point, as flat columns."""
@@ -217,13 +251,62 @@ class Journal:
         head = points.split_off(len(points.z) - (next_id - record.first_id))[0]
         return Batch(index, record.stage, head, np.concatenate(parts))
 
-    def _save_proposal(self, proposal: Proposal | None) -> str | None:
+    def _read_entries(self) -> None:
+        self._latest_proposal: tuple[str, Proposal] = (_PRIOR, Proposal())
+        self._recent_proposals: deque[tuple[str, Proposal]] = deque(maxlen=8)
+        self.records: list[BatchRecord] = []
+        # By batch, the results whose points are lost. Strays do not even tell their batch.
+        self.awaiting: dict[int, list[Entry]] = {}
+        self._has_strays = False
+        self.finished = self.failed = 0
+        self.simulator_seconds = 0.0
+        self.ignored: set[str] = set()
+        for entry in sorted(self._log.entries, key=lambda entry: entry["stream"] != "points"):
+            if entry["stream"] == "points":
+                if entry["first_id"] == self.issued:
+                    self._admit(entry)
+            elif "batch" not in entry:
+                self._has_strays = True
+            elif entry["batch"] < len(self.records):
+                self._admit(entry)
+            elif entry["stream"] == "results":
+                self.awaiting.setdefault(entry["batch"], []).append(entry)
+
+    def _awaiting_count(self) -> int:
+        return sum(entry["count"] for entry in chain(*self.awaiting.values()))
+
+    def _point_columns(
+        self, points: Points, table: Mapping[str, Array], replicates: int, stage: int
+    ) -> dict[str, Any]:
+        return {
+            "id": self.issued + replicates * np.arange(len(points.z)),
+            "stage": np.full(len(points.z), stage, np.int32),
+            "z": codecs.matrix_column(points.z),
+            "parameters": codecs.struct_column(table),
+        }
+
+    def _named_proposal(self, name: str | None) -> Proposal | None:
+        if name is None or name == _PRIOR:
+            return Proposal() if name else None
+        if name == UNKNOWN:
+            raise StoreError(
+                f"{self._folder.describe(INDEX)} lacks the proposals of some points. {REPEAT}"
+            )
+        if name != self._latest_proposal[0]:
+            with self._folder.decoding(name):
+                proposal = dict(self._recent_proposals).get(name) or Proposal.from_arrays(
+                    codecs.from_npz(self._folder.read(name))
+                )
+            self._latest_proposal = (name, proposal)
+        return self._latest_proposal[1]
+
+    def _save_proposal(self, proposal: Proposal | None, batch: int) -> str | None:
         if proposal is None or proposal.mixture is None:
             return _PRIOR if proposal else None
         name, latest = self._latest_proposal
         arrays, earlier = proposal.as_arrays(), latest.as_arrays()
         if not earlier or not all(np.array_equal(arrays[key], earlier[key]) for key in arrays):
-            name = f"proposals/{len(self.records):06}.npz"
+            name = f"proposals/{batch:06}.npz"
             self._folder.replace(name, codecs.to_npz(arrays))
             self._latest_proposal = (name, proposal)
             self._recent_proposals.append(self._latest_proposal)

@@ -1,103 +1,200 @@
-"""Append-only Arrow streams, with an index whose lines commit their records."""
+"""Append-only Arrow streams whose records describe themselves, and an index of them."""
 
 import json
 import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from retrodict.errors import StoreError
 from retrodict.store.folder import Folder
 
 INDEX = "journal.jsonl"
+# A record refers only to the streams before its own.
 STREAMS = ("points", "results", "combined")
+_END_OF_STREAM_SIZE = 8
+_UNREADABLE = (pa.ArrowException, OSError, ValueError, MemoryError, OverflowError)
 
 # A line of the index: its stream, offset, size and crc32, and what the journal adds.
 Entry: TypeAlias = dict[str, Any]
 
 
 class Log:
-    """A record counts once its line is whole and its bytes are there. What follows a bad record is
-    ignored, so the log is always a prefix of what was written, wherever it was cut.
+    """The records that a folder holds, whether or not the index lists them.
+
+    Opening one writes nothing. Without `verify`, a listed record is checked only when it is read.
     """
 
-    def __init__(self, folder: Folder, *, repair: bool = False) -> None:
+    def __init__(self, folder: Folder, *, verify: bool = False) -> None:
         self._folder = folder
         self._schemas: dict[str, Any] = {}
-        self._first_offsets: dict[str, int] = {}
         self._ends = dict.fromkeys(STREAMS, 0)
         self._index_end = 0
+        self.listed = list(self._read_index())
         self.entries: list[Entry] = []
+        self.lost: list[Entry] = []  # listed, but not in their streams
 
-        lines = folder.read(INDEX).split(b"\n")[:-1] if folder.size(INDEX) else []
-        sizes = {stream: folder.size(_file(stream)) for stream in STREAMS}
-        for line in lines:
-            try:
-                entry = json.loads(line)
-                if entry["offset"] + entry["size"] > sizes[entry["stream"]]:
-                    break
-                if repair:
-                    self._checked_bytes(entry)
-            except (ValueError, KeyError, TypeError, StoreError):
-                break
-            self._admit(entry, len(line) + 1)
-        if repair:
-            self._cut_tails(keep_copy=len(lines) > len(self.entries) + 1)
+        # Last stream first, so that beside a live writer no record lacks one that it refers to.
+        sizes = {stream: folder.size(stream_file(stream)) for stream in reversed(STREAMS)}
+        for entry in self.listed:
+            end = self._ends[entry["stream"]] = entry["offset"] + entry["size"]
+            is_there = end <= sizes[entry["stream"]] and (not verify or self._is_intact(entry))
+            (self.entries if is_there else self.lost).append(entry)
+        self.is_tidy = self._ends == sizes and not self.lost
+        self.is_tidy &= self._index_end == folder.size(INDEX)
+        for stream in STREAMS:
+            self.entries += self._scan(stream, self._ends[stream], sizes[stream])
 
     def append(self, stream: str, columns: dict[str, Any], facts: dict[str, Any]) -> Entry:
-        record = pa.RecordBatch.from_pydict(columns)
-        offset = self._ends[stream]
+        record, offset = self._as_record(stream, columns), self._ends[stream]
+        header = record.schema.serialize()
         if not offset:
-            header = bytes(record.schema.serialize())
-            self._folder.write_at(_file(stream), 0, header)
+            self._folder.write_at(stream_file(stream), 0, bytes(header))
             self._schemas[stream], offset = record.schema, len(header)
-        elif not record.schema.equals(self._schema(stream)):
-            record = record.cast(self._schema(stream))
-        content = memoryview(record.serialize()).cast("B")
-        entry = {"stream": stream, **facts}
-        entry |= {"offset": offset, "size": len(content), "crc32": zlib.crc32(content)}
-        line = json.dumps(entry).encode() + b"\n"
-        self._folder.write_at(_file(stream), offset, content)
+        entry = {"stream": stream, **facts, "body_crc32": _body_crc32(record.serialize())}
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, record.schema) as writer:
+            writer.write_batch(record, custom_metadata={"entry": json.dumps(entry)})
+        content = memoryview(sink.getvalue()).cast("B")[len(header) : -_END_OF_STREAM_SIZE]
+        entry |= _place(offset, content)
+        line = _line(entry)
+        self._folder.write_at(stream_file(stream), offset, content)
         self._folder.write_at(INDEX, self._index_end, line)
-        self._admit(entry, len(line))
+        self._ends[stream] = offset + len(content)
+        self._index_end += len(line)
+        self.entries.append(entry)
         return entry
 
     def read(self, entry: Entry) -> Any:
-        content = pa.py_buffer(self._checked_bytes(entry))
-        record = pa.ipc.read_record_batch(content, self._schema(entry["stream"]))
-        record.validate(full=True)
-        return record
+        with self._folder.decoding(name := stream_file(entry["stream"])):
+            content = self._folder.read(name, entry["offset"], entry["size"])
+            if zlib.crc32(content) != entry["crc32"]:
+                raise ValueError(f"the record at byte {entry['offset']:,} fails its checksum")
+            record = pa.ipc.read_record_batch(pa.py_buffer(content), self._schema(entry["stream"]))
+            record.validate(full=True)
+            return record
 
-    def _admit(self, entry: Entry, line_size: int) -> None:
-        self._first_offsets.setdefault(entry["stream"], entry["offset"])
-        self._ends[entry["stream"]] = entry["offset"] + entry["size"]
-        self._index_end += line_size
-        self.entries.append(entry)
+    def would_match(self, stream: str, columns: dict[str, Any], checksum: int) -> bool:
+        """Whether these are the columns of a record whose `content_checksum` is known."""
+        content = self._as_record(stream, columns).serialize()
+        return checksum in (_body_crc32(content), zlib.crc32(content))
+
+    def keep_only(self, entries: Sequence[Entry]) -> None:
+        """Make the streams and the index hold these records. All else is moved to `damaged/`."""
+        ends, moved = dict.fromkeys(STREAMS, 0), []
+        for entry in sorted(entries, key=lambda entry: entry["offset"]):
+            stream = entry["stream"]
+            ends[stream] = ends[stream] or len(self._schema(stream).serialize())
+            if entry["offset"] == ends[stream]:
+                ends[stream] += entry["size"]
+            else:
+                moved.append(entry)
+        tails = {
+            stream: self._set_aside(stream_file(stream), end)
+            for stream, end in ends.items()
+            if self._folder.size(stream_file(stream)) > end
+        }
+        # The index must never point at bytes that are about to move.
+        moving = set(map(id, moved))
+        self._write_index([entry for entry in entries if id(entry) not in moving])
+        self._ends = ends.copy()
+        for stream in tails:
+            self._folder.truncate(stream_file(stream), ends[stream])
+        for entry in moved:
+            stream = entry["stream"]
+            content = memoryview(tails[stream])[entry["offset"] - ends[stream] :][: entry["size"]]
+            entry["offset"] = self._ends[stream]
+            self._folder.write_at(stream_file(stream), entry["offset"], content)
+            self._ends[stream] += entry["size"]
+        if moved:
+            self._write_index(entries)
+        self.entries, self.lost, self.is_tidy = list(entries), [], True
+
+    def clear(self) -> None:
+        for name in (INDEX, *map(stream_file, reversed(STREAMS))):
+            self._folder.truncate(name, 0)
+        self._schemas, self._ends, self._index_end = {}, dict.fromkeys(STREAMS, 0), 0
+        self.entries, self.lost, self.is_tidy = [], [], True
+
+    def _read_index(self) -> Iterator[Entry]:
+        """Up to the first line that is not whole."""
+        content = self._folder.read(INDEX) if self._folder.size(INDEX) else b""
+        with suppress(ValueError, KeyError, TypeError):
+            for line in content.split(b"\n")[:-1]:
+                entry = json.loads(line)
+                if entry["stream"] not in STREAMS or min(entry["offset"], entry["size"]) < 0:
+                    return
+                self._index_end += len(line) + 1
+                yield entry
+
+    def _write_index(self, entries: Sequence[Entry]) -> None:
+        content = b"".join(map(_line, entries))
+        self._folder.replace(INDEX, content)
+        self._index_end = len(content)
+
+    def _scan(self, stream: str, offset: int, stop: int) -> Iterator[Entry]:
+        """The whole records that follow `offset`. Those of release 0.1 have only their place."""
+        if offset >= stop:
+            return
+        with suppress(StopIteration, *_UNREADABLE), self._folder.open(stream_file(stream)) as file:
+            reader = pa.ipc.open_stream(file)
+            offset = file.seek(offset or file.tell())
+            while offset < stop:
+                record, metadata = reader.read_next_batch_with_custom_metadata()
+                record.validate(full=True)
+                size = file.tell() - offset
+                file.seek(offset)
+                content = file.read(size)
+                entry = json.loads(metadata[b"entry"]) if metadata else {"stream": stream}
+                if metadata and entry["body_crc32"] != _body_crc32(content):
+                    return
+                yield entry | _place(offset, content)
+                offset += size
+
+    def _is_intact(self, entry: Entry) -> bool:
+        with suppress(*_UNREADABLE):
+            self._schema(entry["stream"])
+            name = stream_file(entry["stream"])
+            content = self._folder.read(name, entry["offset"], entry["size"])
+            return bool(zlib.crc32(content) == entry["crc32"])
+        return False
+
+    def _as_record(self, stream: str, columns: dict[str, Any]) -> Any:
+        """A stream keeps the columns and the types that it began with."""
+        record = pa.RecordBatch.from_pydict(columns)
+        if not self._ends[stream] or record.schema.equals(schema := self._schema(stream)):
+            return record
+        return record.select(schema.names).cast(schema)
 
     def _schema(self, stream: str) -> Any:
         if stream not in self._schemas:
-            header = self._folder.read(_file(stream), 0, self._first_offsets[stream])
-            self._schemas[stream] = pa.ipc.read_schema(pa.py_buffer(header))
+            with self._folder.open(stream_file(stream)) as file:
+                self._schemas[stream] = pa.ipc.open_stream(file).schema
         return self._schemas[stream]
 
-    def _checked_bytes(self, entry: Entry) -> bytes:
-        name = _file(entry["stream"])
-        content = self._folder.read(name, entry["offset"], entry["size"])
-        if zlib.crc32(content) != entry["crc32"]:
-            raise StoreError(
-                f"{name} in {self._folder.path} is damaged at byte {entry['offset']}. Resuming "
-                "the run repeats the simulations from there on."
-            )
-        return content
-
-    def _cut_tails(self, *, keep_copy: bool) -> None:
-        """More than a torn last record is damage, and is set aside rather than destroyed."""
-        ends = {INDEX: self._index_end} | {_file(s): end for s, end in self._ends.items()}
-        for name, end in ends.items():
-            if keep_copy and self._folder.size(name) > end:
-                self._folder.replace(f"damaged/{name}.from-{end}", self._folder.read(name, end))
-            self._folder.truncate(name, end)
+    def _set_aside(self, name: str, offset: int) -> bytes:
+        tail = self._folder.read(name, offset)
+        self._folder.replace(f"damaged/{name}.from-{offset}-{zlib.crc32(tail):08x}", tail)
+        return tail
 
 
-def _file(stream: str) -> str:
+def stream_file(stream: str) -> str:
     return f"{stream}.arrows"
+
+
+def content_checksum(entry: Entry) -> int:
+    """A checksum of a record's columns alone. Records of release 0.1 hold nothing else."""
+    return int(entry["body_crc32" if "body_crc32" in entry else "crc32"])
+
+
+def _body_crc32(message: Any) -> int:
+    return zlib.crc32(pa.ipc.read_message(message).body)
+
+
+def _place(offset: int, content: bytes | memoryview) -> Entry:
+    return {"offset": offset, "size": len(content), "crc32": zlib.crc32(content)}
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(entry).encode() + b"\n"

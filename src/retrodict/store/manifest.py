@@ -8,11 +8,17 @@ from typing import Any
 
 from retrodict.errors import StoreError
 from retrodict.store import codecs
-from retrodict.store.folder import LOCK, PARTIAL, Folder
+from retrodict.store.folder import PARTIAL, Folder
+from retrodict.store.locking import LEASE, LOCK
+from retrodict.store.log import STREAMS, stream_file
 from retrodict.version import __version__
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+_CURE = (
+    "It alone says which problem the simulations are of, so it cannot be rebuilt. Restore it from "
+    "a copy, or choose another `out`. The other files are left as they are."
+)
 
 
 @dataclass
@@ -58,8 +64,9 @@ class Manifest:
     @classmethod
     def read(cls, folder: Folder) -> "Manifest":
         if not folder.size(MANIFEST):
+            _refuse_run_without_manifest(folder)
             raise StoreError(f"There is no run in {folder.path}: it has no {MANIFEST}.")
-        try:
+        with folder.decoding(MANIFEST, _CURE):
             content = codecs.from_json(folder.read(MANIFEST))
             content.pop("format")
             if (version := content.pop("format_version")) > FORMAT_VERSION:
@@ -68,10 +75,6 @@ class Manifest:
                     f"reads up to {FORMAT_VERSION}. Upgrade retrodict."
                 )
             return cls(**content | {"legs": [Leg(**leg) for leg in content["legs"]]})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise StoreError(
-                f"{MANIFEST} in {folder.path} is damaged, or not retrodict's: {error!r}."
-            ) from error
 
 
 def refuse_foreign_folder(folder: Folder) -> None:
@@ -80,7 +83,8 @@ def refuse_foreign_folder(folder: Folder) -> None:
         return
     if not folder.path.is_dir():
         raise StoreError(f"`out` must be a folder, but {folder.path} is a file.")
-    harmless = (LOCK, MANIFEST, MANIFEST + PARTIAL)
+    _refuse_run_without_manifest(folder)
+    harmless = (LOCK, LEASE, MANIFEST, MANIFEST + PARTIAL)
     others = [p.name for p in folder.path.iterdir() if p.name not in harmless and p.name[0] != "."]
     # A second writer may find the first one's files, but then it finds the manifest too.
     if others and not folder.size(MANIFEST):
@@ -88,6 +92,11 @@ def refuse_foreign_folder(folder: Folder) -> None:
             f"{folder.path} holds other files, such as {others[0]}, and no run. "
             "Give `out` a new or empty folder."
         )
+
+
+def _refuse_run_without_manifest(folder: Folder) -> None:
+    if any(folder.size(stream_file(stream)) for stream in STREAMS) and not folder.size(MANIFEST):
+        raise StoreError(f"{folder.describe(MANIFEST)} is missing or empty. {_CURE}")
 
 
 @functools.cache

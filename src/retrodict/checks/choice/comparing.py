@@ -39,7 +39,8 @@ from retrodict.problem.distances import Distance, Learned, as_distance, default_
 from retrodict.problem.fingerprint import describe_distance
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
-from retrodict.store.folder import LOCK, PARTIAL, Folder
+from retrodict.store.folder import PARTIAL, Folder
+from retrodict.store.locking import LEASE, LOCK
 
 _LEAST_POINTS_EACH, _MOST_POINTS_IN_A_TABLE = 250, 5000
 _RUNGS, _ENOUGH_ACCEPTED = 12, 30
@@ -175,7 +176,7 @@ def _given_distance(models: Mapping[str, Problem], override: Any) -> Distance | 
 def _record(folder: Folder, names: list[str], seed: int | None, table_size: int) -> Record:
     """The stored comparison, if this call can go on with it, or else a new one."""
     if not folder.size(COMPARISON):
-        path, ours = folder.path, (LOCK, COMPARISON + PARTIAL)
+        path, ours = folder.path, (LOCK, LEASE, COMPARISON + PARTIAL)
         if (
             path
             and path.exists()

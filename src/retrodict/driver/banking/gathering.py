@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from retrodict.driver.banking.lots import BankError, only
 from retrodict.driver.banking.runs import deposit_of_run, identity_of_run
 from retrodict.driver.banking.tables import deposit_of_table
 from retrodict.driver.request import Request
-from retrodict.errors import SettingsError, StoreError
+from retrodict.errors import Error, SettingsError, StoreError
 from retrodict.problem.definition import Problem
 from retrodict.problem.fingerprint import describe_problem, differences
 from retrodict.problem.surroundings import edited_names
@@ -47,6 +48,20 @@ def kept_deposits(request: Request, stored: Manifest | None, folder: Folder) -> 
     if differences(before, now) or edited_names(before["surroundings"], now["surroundings"]):
         return []
     return list(read_deposits(folder, stored))
+
+
+def lost_deposits(request: Request, stored: Manifest, folder: Folder) -> list[Deposit]:
+    """Nothing if the run's copy of its banks is whole, and otherwise the call's, if they agree."""
+    try:
+        list(read_deposits(folder, stored))
+    except StoreError:
+        with suppress(Error):
+            deposits = gather(request)
+            found = [(deposit.identity, deposit.describe()["points"]) for deposit in deposits]
+            if found == [(bank["identity"], bank["points"]) for bank in stored.banks]:
+                return deposits
+        raise
+    return []
 
 
 def refuse_other_banks(request: Request, stored: Manifest, where: str) -> None:
