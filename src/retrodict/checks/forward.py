@@ -60,6 +60,7 @@ class Launcher:
     out: Out
     options: Options
     progress: bool
+    takes_varying_sizes: bool = False
 
     def run(
         self, problem: Problem, method: Method[Any], budget: int, purpose: str, part: str = ""
@@ -67,6 +68,7 @@ class Launcher:
         request = Request(
             problem, method, budget, self.seed, self.options, purpose, progress=self.progress
         )
+        request = replace(request, takes_varying_sizes=self.takes_varying_sizes)
         return drive(request, self._folder(part))
 
     def settled(self) -> "Launcher":

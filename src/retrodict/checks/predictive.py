@@ -1,8 +1,8 @@
 """What the model produces under the prior or the posterior, beside the data or in a scenario."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.fingerprint import describe_prior, differences
 from retrodict.problem.prior import Derived
 from retrodict.problem.source import describe_code, digest_value
+from retrodict.problem.target import Target
 from retrodict.problem.trial import with_trial_layout
 from retrodict.results.run import Run, as_run
 from retrodict.stats.weights import systematic_resample
@@ -118,8 +119,8 @@ def posterior_predictive(
     }
     method = Forward(posterior.draws.z[rows].tolist(), digest_value(functions))
     predicted = _predicted(problem, outputs, quantity, with_data=not changes)
-    gaps = problem.target.layout.gap_names() if problem.has_data else []
-    return _predict("posterior", predicted, method, changes, budget, launcher, gaps)
+    like = run.target if quantity is None and not outputs else None
+    return _predict("posterior", predicted, method, changes, budget, launcher, like)
 
 
 def _require_same_coordinates(problem: Problem, run: Run) -> None:
@@ -158,18 +159,19 @@ def _predict(
     changes: Mapping[str, Any],
     budget: int,
     launcher: Launcher,
-    gaps: Collection[str] = (),
+    like: Target | None = None,
 ) -> Predictive:
     has_data = problem.has_data
     # Without data, one simulation goes on learning the form of the result.
     budget = whole_number("budget", budget, problem.replicates + (not has_data)) - (not has_data)
     if not has_data:
-        problem = with_trial_layout(in_scenario(problem, changes) if changes else problem, 0, gaps)
+        problem = with_trial_layout(in_scenario(problem, changes) if changes else problem, 0, like)
     problem = in_scenario(problem, changes) if changes else problem
+    launcher = replace(launcher, takes_varying_sizes=True)
     run = launcher.run(problem, method, budget, f"{source} predictive")
     parameters, rows = successes(run)
 
-    target = problem.target
+    target = run.target
     samples = pd.DataFrame(rows, columns=target.names)
     bands = samples.quantile([0.05, 0.5, 0.95]).set_axis(["5%", "50%", "95%"]).T
     table = pd.concat([samples.mean().rename("mean"), samples.std().rename("sd"), bands], axis=1)

@@ -62,7 +62,7 @@ def check(job: Job) -> dict[str, Any]:
         if folder.size(MANIFEST):
             notes.append(_about_earlier_run(request, folder))
     with chdir(job.working_folder):
-        trial = _try(problem, Seeds(request.seed or 0, "trial"), options)
+        trial = _try(problem, Seeds(request.seed or 0, "trial"), options, request.samples)
 
     threads = getattr(problem.simulator, "threads", None) or 1
     workers = options.workers if isinstance(options.workers, int) else allocated_cpus() // threads
@@ -96,13 +96,15 @@ def _about_earlier_run(request: Request, folder: DiskFolder) -> str:
     return f"{folder.path} holds a run already, which `run` would go on with."
 
 
-def _try(problem: Problem, seeds: Seeds, options: Options) -> _Trial:
+def _try(problem: Problem, seeds: Seeds, options: Options, samples: dict[str, int]) -> _Trial:
     prior, journal, signals = problem.joint_prior, Journal(MemoryFolder()), Signals()
     rows = min(getattr(problem.simulator, "block_size", _MOST_ROWS), _MOST_ROWS)
     in_blocks = gives_blocks(problem.simulator)
     options = replace(options, workers=1, on_failure="reject")
     budget = 10 * _MOST_ROWS * problem.replicates  # never reached, so that it judges no failure
+    journal.sizes.allow(samples)
     engine = Engine(problem, journal, seeds, budget, options, signals, lambda: None)
+    engine.doubts_sizes = False  # every trial is at one point
     point = Proposal().draw(prior, 1, seeds.for_method(0)).z
 
     def simulate(copies: int) -> tuple[Any, float]:
@@ -133,6 +135,11 @@ def _try(problem: Problem, seeds: Seeds, options: Options) -> _Trial:
         copies = rows if in_blocks else 1
         while copies < rows and seconds * copies * problem.replicates < _TIMING_SECONDS:
             _, seconds = simulate(copies := 2 * copies)
+    for name, (size,) in journal.records[0].results[0].get("sizes", {}).items():
+        notes.append(
+            f"{name} has {size:,} items in the trial and {samples[name]:,} in the data. That is "
+            "right for a sample whose size varies, and otherwise a mistake."
+        )
     if journal.ignored:
         notes.append(f"Not in the data, and so not compared: {', '.join(sorted(journal.ignored))}.")
     values = {name: column.tolist()[0] for name, column in prior.table(prior.values(point)).items()}

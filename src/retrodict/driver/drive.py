@@ -66,6 +66,7 @@ def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack)
         manifest = resumed_manifest(request, stored, journal, next_step, where)
         deposits = lost_deposits(request, stored, folder)
 
+    journal.sizes.allow(manifest.samples)
     seeds = Seeds(manifest.seed, manifest.purpose)
     progress = Progress(journal, lambda: context, request.budget)
 

@@ -12,6 +12,7 @@ from retrodict.errors import SettingsError, whole_number
 from retrodict.methods.base import Method
 from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.proposal import Proposal
+from retrodict.problem.samples import samples_in
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Request:
     bank: Any = None
     # A model with no free parameter has no posterior, but it has an evidence.
     may_be_point: bool = False
+    # For work that takes samples of any size although its method does not, such as predicting.
+    takes_varying_sizes: bool = False
 
     def __post_init__(self) -> None:
         as_problem(self.problem, may_be_point=self.may_be_point)
@@ -48,6 +51,16 @@ class Request:
             )
         if self.seed is not None:
             object.__setattr__(self, "seed", whole_number("seed", self.seed, least=0))
+
+    @property
+    def samples(self) -> dict[str, int]:
+        """The observed size of each entry whose size may vary between simulations."""
+        problem, is_taken = (
+            self.problem,
+            self.takes_varying_sizes or self.method.takes_varying_sizes,
+        )
+        is_possible = problem.distance is None and problem.replicates == 1
+        return samples_in(problem.target.layout) if is_taken and is_possible else {}
 
     def settled_method(
         self, previous: Method[Any] | None = None, spent: int = 0, banked: int = 0

@@ -32,6 +32,7 @@ def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Depos
         seed=next(seed for seed in seeds if seed is not None),
         purpose=purpose,
         banks=described,
+        samples=request.samples,
         problem=describe_problem(request.problem),
         parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
         legs=[Leg(0, method.describe(), request.budget)],

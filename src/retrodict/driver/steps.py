@@ -7,7 +7,7 @@ from typing import Any
 
 from retrodict.engine.core import Engine, OutOfTime
 from retrodict.methods.base import Estimate, Method, Stop
-from retrodict.methods.context import Context
+from retrodict.methods.context import Context, NewSizes
 from retrodict.methods.settings import rebuild_settings
 from retrodict.store.checkpoint import Checkpoint
 from retrodict.store.manifest import Leg
@@ -21,6 +21,26 @@ _FOR_START, _FOR_STEP, _FOR_CONCLUSION = range(3)
 
 
 def take_steps(
+    all_legs: list[Leg],
+    saved: Checkpoint | None,
+    save: Callable[[Checkpoint], None],
+    context: Context,
+    engine: Engine,
+    seeds: Seeds,
+) -> tuple[Estimate, Stop]:
+    """When a sample's size is first seen to vary, the steps so far are repeated with its column,
+    while the engine answers from the journal.
+    """
+    context.take_sizes_from(saved.sizes_from if saved else 0)
+    while True:
+        try:
+            return _take_steps(all_legs, saved, save, context, engine, seeds)
+        except NewSizes:
+            context.take_sizes_from(engine.journal.sizes.batches)
+            saved = None
+
+
+def _take_steps(
     all_legs: list[Leg],
     saved: Checkpoint | None,
     save: Callable[[Checkpoint], None],
@@ -57,6 +77,7 @@ def take_steps(
             engine.next_batch,
             engine.next_to_send,
             last.first_batch,
+            engine.journal.sizes.batches,
         )
         turn = max(i for i, leg in enumerate(legs) if leg.from_step <= context.step)
         engine.budget = min(legs[turn].budget, last.budget)

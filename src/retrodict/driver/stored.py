@@ -30,10 +30,11 @@ class StoredRun:
 
     @property
     def has_nothing_to_lose(self) -> bool:
-        """With no success, and no posterior from a bank alone, its simulator is being mended."""
+        """With no usable result, and no posterior from a bank, its simulator is being mended."""
         journal = self.journal
         is_damaged = self._has_lost_result or journal.losses()
-        return journal.finished == journal.failed and self.result.ess is None and not is_damaged
+        is_useless = journal.finished == journal.failed or bool(journal.sizes.judge_first()[0])
+        return is_useless and self.result.ess is None and not is_damaged
 
     def checkpoint(self) -> Checkpoint | None:
         """The checkpoint, unless the steps before it must be repeated for a stage that is lost."""

@@ -16,10 +16,11 @@ from retrodict.engine.options import Options
 from retrodict.engine.programs import in_workspace
 from retrodict.engine.signals import Signals
 from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Executor, Reply, Task
-from retrodict.errors import SimulationError
+from retrodict.errors import ProblemError, SimulationError
 from retrodict.problem.batching import Values, take_rows
 from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Points
+from retrodict.problem.samples import WithSizes
 from retrodict.store.journal import Batch, BatchRecord, Journal, read_output
 from retrodict.store.outcomes import Outcomes
 from retrodict.store.seeds import Seeds
@@ -58,11 +59,13 @@ class Engine:
         self.deadline = math.inf  # by time.monotonic
         self._problem, self._options = problem, options
         self._signals, self.on_progress = signals, on_progress
-        prior = problem.joint_prior
+        prior, layout = problem.joint_prior, problem.target.layout
+        if journal.sizes.observed:
+            layout = WithSizes(layout, [[name] for name in journal.sizes.observed])
         self._task = Task(
             in_workspace(problem.simulator, run_folder, seeds.base, options.workers),
             problem.summary,
-            problem.target.layout,
+            layout,
             tuple(prior.entries),
             prior.fixed,
             seeds.base,
@@ -78,6 +81,8 @@ class Engine:
         self.expects_crash = False
         self._first_error = ""
         self._usable_forms: set[str] = set()
+        # Until a sample has had the data's size, or two sizes, its length may be a mistake.
+        self.doubts_sizes = bool(journal.sizes.observed) and journal.sizes.judge_first()[1]
 
     def send(self, points: Points, stage: int, step: int) -> None:
         """Add a batch. If the journal has it, its stored points stand in for `points`."""
@@ -111,6 +116,9 @@ class Engine:
 
         flight = self._flights.pop(index)
         self._backlog.forget(flight.whole)
+        if journal.sizes.observed:  # the journal knows which sizes have columns
+            self.next_batch += 1
+            return journal.batch(index)
         results = sorted(flight.results, key=lambda outcomes: outcomes.first_id)
         summaries = np.concatenate([outcomes.summaries for outcomes in results])
         if problem.replicates > 1:
@@ -134,7 +142,10 @@ class Engine:
         backlog, replies = Backlog(self._task), list[Reply]()
         backlog.add(self._as_chunk(self.journal.records[index], values), [ids])
         self._run(backlog, partial(_collect, replies), lambda: False)
-        return next(reply.outcomes for reply in replies if len(reply.outcomes))
+        outcomes = next(reply.outcomes for reply in replies if len(reply.outcomes))
+        items, facts = self.journal.sizes.split(outcomes.summaries)
+        outcomes.summaries = self.journal.sizes.joined(items, [facts | {"count": len(items)}])
+        return outcomes
 
     def activity(self) -> list[Activity]:
         executor = self._executor
@@ -188,6 +199,7 @@ class Engine:
                 lambda: self.budget - self.journal.finished,
                 isolate=self.expects_crash,
             )
+        backlog.pace.is_cautious = self.doubts_sizes
         self._executor.run(backlog, deliver, is_done)
 
     def _record(self, reply: Reply) -> None:
@@ -216,8 +228,21 @@ class Engine:
             raise error
         if outcomes.failures:
             self._note_failures(whole, outcomes)
+        if self.doubts_sizes:
+            self._judge_sizes(outcomes)
         if time.monotonic() > self.deadline:
             self._backlog.close()
+
+    def _judge_sizes(self, outcomes: Outcomes) -> None:
+        wrong, self.doubts_sizes = self.journal.sizes.judge_first()
+        self._backlog.pace.is_cautious = self.doubts_sizes
+        if wrong is not None:
+            layout = self._task.layout
+            assert isinstance(layout, WithSizes)
+            call, mismatch = self.describe(outcomes.first_id), layout.mismatch(*wrong[:2])
+            raise ProblemError(
+                f"In {call}: {mismatch}. So it was in all of the first {wrong.simulations:,}."
+            )
 
     def _judge_replicates(self, outcomes: Outcomes) -> None:
         """Outputs are combined before they are summarised, so it is they that must be usable:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,17 @@ def require_rows(outputs: Any, n: int) -> None:
             require_rows(part, n)
     elif np.isscalar(outputs) or outputs is None or len(outputs) != n:
         raise LayoutError(f"a batched simulator's output needs a leading axis of length {n}")
+
+
+def is_ragged(outputs: Any) -> bool:
+    """Whether some entry of a batched output holds a sample of its own size for each point."""
+    if isinstance(outputs, Mapping):
+        return any(map(is_ragged, outputs.values()))
+    if isinstance(outputs, np.ndarray):
+        return outputs.dtype == object and outputs.ndim == 1 and any(map(np.ndim, outputs))
+    if isinstance(outputs, list | tuple):
+        return len({len(part) if isinstance(part, Sized) else None for part in outputs}) > 1
+    return False
 
 
 def is_void(output: Any) -> bool:

@@ -11,11 +11,12 @@ from retrodict.engine.board import Board
 from retrodict.engine.compiled_rows import compiled_loop, summarise_in_place
 from retrodict.engine.failures import Failures, describe_call, whole_call_failed
 from retrodict.engine.hidden_noise import HiddenNoise
-from retrodict.engine.outputs import as_raw, is_void, require_rows, void_rows
+from retrodict.engine.outputs import as_raw, is_ragged, is_void, require_rows, void_rows
 from retrodict.engine.programs import put_away
 from retrodict.engine.streams import Stream
 from retrodict.engine.work import SLICE_SECONDS, Chunk, Reply, Running, Task
 from retrodict.errors import Error, ProblemError
+from retrodict.problem.alignment import own_summary
 from retrodict.problem.batching import (
     Batched,
     Values,
@@ -26,7 +27,7 @@ from retrodict.problem.batching import (
     row_of,
     take_rows,
 )
-from retrodict.problem.layout import LayoutError, RowWriter
+from retrodict.problem.layout import LayoutError, RowWriter, SizeError
 from retrodict.simulators.preparing import Preparing
 from retrodict.store.outcomes import Failure, Outcomes
 
@@ -36,6 +37,10 @@ if TYPE_CHECKING:
 _NO_NUMBERS = Failure("non-finite", "the output was None or all NaN")
 # A program's output of the wrong form is a failure, such as half a file, unless so many come first.
 _MISMATCHES_FORGIVEN = 4
+_IF_SIZES_VARY = (
+    " If its size varies, give a `summary` of a fixed shape, or calibrate by the default method "
+    "with no `distance` and no replicates."
+)
 
 
 class Runner:
@@ -203,8 +208,10 @@ class Runner:
         self._noise.prepare(task.base_seed + ids.start)
         try:
             outputs = task.simulator(as_block(values), self._stream.rng)
-            by_row = isinstance(outputs, list) or not (
-                task.summary is None or isinstance(task.summary, Batched)
+            by_row = (
+                isinstance(outputs, list)
+                or not (task.summary is None or isinstance(task.summary, Batched))
+                or (own_summary(task.summary) is None and is_ragged(outputs))
             )
             if not by_row:
                 void = void_rows(outputs, n) if task.summary else np.zeros(n, bool)
@@ -229,6 +236,7 @@ class Runner:
     def _mismatch(self, mismatch: LayoutError, row: int, call: str) -> Error | None:
         message = f"{str(mismatch).rstrip('.')}.".replace("?.", "?")
         if not self._mismatches_left:
+            message += _IF_SIZES_VARY * isinstance(mismatch, SizeError)
             return ProblemError(f"In {call}: {message}")
         self._mismatches_left -= 1
         self._partial.failures[self._partial.first_id + row] = Failure("error", message)

@@ -201,6 +201,7 @@ class Pace:
         self.chunks_seen = 0
         self.seconds_seen = 0.0  # after the first chunk, which may have been compiling
         self._any_success = False
+        self.is_cautious = False  # set while the simulator may yet turn out to be mistaken
 
     def note(self, outcomes: Outcomes) -> None:
         if len(outcomes):
@@ -213,7 +214,7 @@ class Pace:
     @property
     def chunk_size(self) -> int:
         # One at a time until something works, so that a broken simulator is stopped promptly.
-        if not self._any_success:
+        if not self._any_success or self.is_cautious:
             return 1
         return max(1, int(SLICE_SECONDS / max(self.seconds_each, 1e-9)))
 

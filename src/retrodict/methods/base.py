@@ -49,6 +49,8 @@ class Method(Settings, ABC, Generic[State]):
 
     # Whether it makes proper use of the banked batches that `context.batches` then begins with.
     takes_bank: ClassVar[bool] = False
+    # Whether a sample may have another size in each simulation: see `DataArray.size_column`.
+    takes_varying_sizes: ClassVar[bool] = False
     # Whether it must simulate even where it has a bank.
     needs_own_points: ClassVar[bool] = True
 

@@ -9,11 +9,17 @@ import numpy as np
 from retrodict.engine.core import Engine
 from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Points
+from retrodict.problem.samples import with_sizes
 from retrodict.results.posterior import Draws
+from retrodict.store.bank import with_observed_sizes
 from retrodict.store.journal import Batch
 
 _MOST_POINTS_AT_ONCE = 2**16
 _MOST_CELLS_AT_ONCE = 2**22
+
+
+class NewSizes(Exception):
+    """A sample's size has begun to vary, so the rows have changed. The steps must be repeated."""
 
 
 class Context:
@@ -37,6 +43,16 @@ class Context:
         # Batches from earlier runs and tables. They cost nothing, and were aimed at other data.
         self.bank = bank
         self._engine, self._on_stage = engine, on_stage
+        self._as_given = problem, bank
+
+    def take_sizes_from(self, batches: int) -> None:
+        """Give the rows a column for each size that has varied in the first so many batches."""
+        sizes, (problem, bank) = self._engine.journal.sizes, self._as_given
+        sizes.go_by(batches)
+        self.target = with_sizes(problem.target, sizes.shared)
+        self.problem = problem.with_target(self.target)
+        observed = self.target.values[len(problem.target.values) :]
+        self.bank = [with_observed_sizes(batch, observed) for batch in bank]
 
     @property
     def budget(self) -> int:
@@ -83,7 +99,7 @@ class Context:
         """
         assert not self.in_flight
         self._engine.send(points, self.stage, self.step)
-        return self._engine.receive()
+        return self._receive()
 
     def simulate_ahead(self, points: Points | None, look_ahead: int) -> list[Batch]:
         """Send points, and return the batches that lie before the last `look_ahead` points.
@@ -105,7 +121,7 @@ class Context:
             self.in_flight
             and self._points_between(self.next_batch + 1, self.next_to_send) >= held_back
         ):
-            arrivals.append(self._engine.receive())
+            arrivals.append(self._receive())
         return arrivals
 
     def batches(self, start: int | None = None) -> Iterator[Batch]:
@@ -126,6 +142,15 @@ class Context:
         """
         self._on_stage(row, draws)
         self.stage += 1
+
+    def _receive(self) -> Batch:
+        batch, sizes = self._engine.receive(), self._engine.journal.sizes
+        if batch.index >= sizes.batches:
+            before = sizes.shared
+            sizes.go_by(batch.index + 1)
+            if sizes.shared != before:
+                raise NewSizes
+        return batch
 
     def _points_between(self, start: int, stop: int) -> int:
         issued_before = self._engine.journal.issued_before

@@ -142,6 +142,12 @@ class Cut:
         return [np.asarray(own.get_level_values(level)) for level in levels]
 
 
+def own_summary(summary: Any) -> Any:
+    """The user's part of a problem's summary, without any cut."""
+    inner = summary.function if isinstance(summary, Batched) else summary
+    return inner.summary if isinstance(inner, Aligned) else summary
+
+
 def _one_row(labels: Array, values: Floats) -> Array:
     if labels.shape not in (values.shape, values.shape[-1:]):
         raise UnusableOutput(f"the index has the shape {labels.shape}, but a column {values.shape}")

@@ -127,8 +127,11 @@ class Problem:
 
     def aimed_at(self, summaries: Floats) -> "Problem":
         """The same pipeline, with one row of summaries as its data."""
+        return self.with_target(Target(self.target.layout, summaries))
+
+    def with_target(self, target: Target) -> "Problem":
         aimed = copy.copy(self)
-        aimed._target = Target(self.target.layout, summaries)
+        aimed._target = target
         return aimed
 
     def combine(self, summaries: Floats, outputs: Callable[[int], Any]) -> Floats:

@@ -14,10 +14,16 @@ from retrodict.arrays import Floats, Ints
 from retrodict.errors import ProblemError, suggestion
 
 _OBSERVED = "the observed data"
+# A shorter array of another length is more likely a mistake than a sample whose size varies.
+SMALLEST_SAMPLE = 5
 
 
 class LayoutError(ProblemError):
     """Summaries do not have the form of the observed ones."""
+
+
+class SizeError(LayoutError):
+    """What could be a sample has another size than the observed one."""
 
 
 class Group(NamedTuple):
@@ -95,8 +101,11 @@ class Layout(ABC):
         self.write(value, row, set())
         return row
 
+    def shape_mismatch(self, simulated: tuple[int, ...], observed: tuple[int, ...]) -> str:
+        return f"{self.subject} has {_extent(simulated)}, but {_OBSERVED} have {_extent(observed)}"
+
     @property
-    def _subject(self) -> str:
+    def subject(self) -> str:
         return f"summary {self.path!r}" if self.path else "the summary"
 
 
@@ -123,9 +132,9 @@ class Numbers(Layout):
     def write(self, value: Any, out: Floats, ignored: set[str]) -> None:
         if isinstance(value, Mapping) or (out.ndim == 1 and _has_labels(value)):
             raise LayoutError(
-                f"{self._subject} has labels but {_OBSERVED} have none. Label both, or neither"
+                f"{self.subject} has labels but {_OBSERVED} have none. Label both, or neither"
             )
-        numbers = _as_numbers(value, self._subject)
+        numbers = as_numbers(value, self.subject)
         expected = out.shape[:-1] + self.shape
         if numbers.shape == expected and self.gaps:
             out[...] = numbers.reshape(*out.shape[:-1], -1)[..., self.kept]
@@ -135,10 +144,10 @@ class Numbers(Layout):
             out[...] = np.nan
         else:
             rows = f" for each of {len(out):,} points, so {expected}" if out.ndim > 1 else ""
-            raise LayoutError(
-                f"{self._subject} has {_extent(numbers.shape)}, "
-                f"but {_OBSERVED} have {_extent(self.shape)}{rows}"
-            )
+            own = numbers.shape[out.ndim - 1 :]
+            is_sample = own and self.shape and (own[1:] == self.shape[1:] or not numbers.size)
+            kind = SizeError if is_sample and self.shape[0] >= SMALLEST_SAMPLE else LayoutError
+            raise kind(self.shape_mismatch(numbers.shape, self.shape) + rows)
 
     def read(self, row: Floats) -> Any:
         whole = self._spread(row, np.nan)
@@ -197,7 +206,7 @@ class Labelled(Layout):
             Keyed(self.path, parts).write(value, out, ignored)
         elif hasattr(value, "columns" if out.ndim > 1 else "iloc"):
             labels = value.columns if out.ndim > 1 else value.index
-            numbers = _as_numbers(value, self._subject)
+            numbers = as_numbers(value, self.subject)
             if numbers.ndim != out.ndim or labels.equals(self.rows):
                 self._positional.write(numbers, out, ignored)
             elif labels.equals(self.index):
@@ -208,14 +217,14 @@ class Labelled(Layout):
             self._positional.write(value, out, ignored)
         else:
             raise LayoutError(
-                f"{self._subject} has no labels, but {_OBSERVED} do "
+                f"{self.subject} has no labels, but {_OBSERVED} do "
                 f"({label_text(self.rows[0])}, …). "
                 "Return a Series with the same index, or pass the data through .to_numpy()"
             )
 
     def _positions(self, labels: Any, ignored: set[str]) -> Any:
         if not labels.is_unique:
-            raise LayoutError(f"{self._subject} repeats the label {labels[labels.duplicated()][0]}")
+            raise LayoutError(f"{self.subject} repeats the label {labels[labels.duplicated()][0]}")
         positions = labels.get_indexer(self.index)
         if (positions < 0).any():
             spelled = {_spelling(label): i for i, label in enumerate(labels)}
@@ -224,9 +233,13 @@ class Labelled(Layout):
                 positions = np.where(positions < 0, alike, positions)
         if (positions < 0).any():
             missing = self.index[positions < 0].tolist()[0]
-            raise LayoutError(
-                f"{self._subject} lacks the label {missing!r} of {_OBSERVED}, and has "
-                f"{len(labels):,} entries against {self.size:,}.{suggestion(missing, labels)}"
+            is_sample = only_counts_rows(self.rows) and len(self.rows) >= SMALLEST_SAMPLE
+            advice = suggestion(missing, labels)
+            if is_sample and not only_counts_rows(labels):
+                advice = " If its index means nothing, return it with .reset_index(drop=True)"
+            raise (SizeError if is_sample and only_counts_rows(labels) else LayoutError)(
+                f"{self.subject} lacks the label {missing!r} of {_OBSERVED}, and has "
+                f"{len(labels):,} entries against {self.size:,}.{advice}"
             )
         if len(labels) > self.size:
             extra = labels[np.delete(np.arange(len(labels)), positions)]
@@ -281,7 +294,7 @@ class Keyed(Layout):
         if not hasattr(value, "keys"):
             if not means_failure(value):
                 raise LayoutError(
-                    f"{self._subject} is a {type(value).__name__}, but {_OBSERVED} have named "
+                    f"{self.subject} is a {type(value).__name__}, but {_OBSERVED} have named "
                     f"entries. Return a dict with the keys {list(self.parts)[:8]}"
                 )
             out[...] = np.nan
@@ -388,7 +401,7 @@ def layout_of(value: Any, path: str = "", *, with_gaps: bool = False) -> Layout:
             for key in _unique(value, subject)
         }
         return Keyed(path, parts, form)
-    numbers = _as_numbers(value, subject)
+    numbers = as_numbers(value, subject)
     gaps = np.flatnonzero(np.isnan(numbers)).tolist() if with_gaps else []
     if hasattr(value, "iloc"):
         return Labelled(path, _unique(value, subject), gaps)
@@ -434,7 +447,7 @@ def _unique(value: Any, subject: str) -> Any:
     return keys
 
 
-def _as_numbers(value: Any, subject: str) -> Floats:
+def as_numbers(value: Any, subject: str) -> Floats:
     try:
         if np.ma.isMaskedArray(value):
             value = np.ma.filled(value.astype(float), np.nan)

@@ -1,7 +1,5 @@
 """Learning the form of the summaries from a trial simulation, where there are no data to tell."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from retrodict.errors import SimulationError
@@ -9,19 +7,22 @@ from retrodict.problem.batching import Batched, as_block, as_dicts, row_of
 from retrodict.problem.definition import Problem
 from retrodict.problem.layout import layout_of
 from retrodict.problem.proposal import Proposal
+from retrodict.problem.samples import WithSizes, samples_in
+from retrodict.problem.target import Target
 
 _ATTEMPTS = 50
 
 
-def with_trial_layout(problem: Problem, seed: int = 0, gaps: Collection[str] = ()) -> Problem:
+def with_trial_layout(problem: Problem, seed: int = 0, like: Target | None = None) -> Problem:
     """The problem itself if it has data, and else with zeros of the right form in their place.
 
-    The trial runs in this process, and is neither stored nor counted. It may be NaN in the
-    summaries named in `gaps`, which are then left out.
+    The trial runs in this process, and is neither stored nor counted. It may be NaN where
+    `like` has gaps, and if a sample that varies there is tiny in the trial, `like` gives the form.
     """
     if problem.has_data:
         return problem
     prior, rng = problem.joint_prior, np.random.default_rng(seed)
+    gaps = like.layout.gap_names() if like else []
     cause: Exception | None = None
     for _ in range(_ATTEMPTS):
         values = prior.values(Proposal().draw(prior, 1, rng).z)
@@ -36,6 +37,9 @@ def with_trial_layout(problem: Problem, seed: int = 0, gaps: Collection[str] = (
             continue
         layout = layout_of(summaries, with_gaps=True)
         if set(layout.gap_names()) <= set(gaps) and np.isfinite(layout.flatten(summaries)).all():
+            if like and isinstance(sized := like.layout, WithSizes):
+                varying = {name for names in sized.shared for name in names}
+                layout = layout if varying <= samples_in(layout).keys() else sized.items
             zeros = layout.read(np.zeros(layout.size))
             return problem.replace(observed_summaries=zeros, distance=None)
     reason = f"{type(cause).__name__}: {cause}" if cause else "NaN or infinity"

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from retrodict.arrays import Array
@@ -24,6 +25,7 @@ from retrodict.problem.fingerprint import (
     rebuild_target,
 )
 from retrodict.problem.prior import Parameter, Prior
+from retrodict.problem.samples import with_sizes
 from retrodict.problem.target import Target
 from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
@@ -31,7 +33,7 @@ from retrodict.results.posterior import Posterior
 from retrodict.results.record import DETAILS, POSTERIOR, Result, read_journal
 from retrodict.results.tables import simulation_table
 from retrodict.store import codecs
-from retrodict.store.bank import banked_points, read_bank
+from retrodict.store.bank import banked_points, read_bank, with_observed_sizes
 from retrodict.store.folder import DiskFolder, Folder
 from retrodict.store.journal import Batch, Journal, read_output
 from retrodict.store.manifest import Manifest
@@ -62,6 +64,7 @@ class Run:
         problem: Problem | None = None,
     ) -> None:
         self.folder, self.manifest, self.journal, self.result = folder, manifest, journal, result
+        journal.sizes.allow(manifest.samples)
         self._posterior = posterior
         self.details = details
         self.problem = problem
@@ -210,7 +213,8 @@ class Run:
     @cached_property
     def bank(self) -> list[Batch]:
         """The batches taken from earlier runs and tables, with which `batches` begins."""
-        return read_bank(self.folder, self.manifest)
+        sizes = np.array([self.manifest.samples[name] for name, *_ in self.journal.sizes.shared])
+        return [with_observed_sizes(b, sizes) for b in read_bank(self.folder, self.manifest)]
 
     def parameters_of(self, batch: Batch) -> dict[str, Array]:
         """The parameter values of a batch's points, as flat columns."""
@@ -274,7 +278,8 @@ class Run:
     @cached_property
     def target(self) -> Target:
         """The observed summaries and their names."""
-        return self.problem.target if self.problem else rebuild_target(self.manifest.problem)
+        items = self.problem.target if self.problem else rebuild_target(self.manifest.problem)
+        return with_sizes(items, self.journal.sizes.shared)
 
     @cached_property
     def prior(self) -> Prior:

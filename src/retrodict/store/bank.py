@@ -1,8 +1,10 @@
 """The copy that a run keeps of simulations from elsewhere, so that it stands without them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
+
+import numpy as np
 
 from retrodict.arrays import Array, Floats
 from retrodict.problem.conversion import convert_proposal
@@ -64,6 +66,12 @@ def read_bank(folder: Folder, manifest: Manifest) -> list[Batch]:
     """The banked batches. Their indices are negative, since the journal does not hold them."""
     lots = list(read_lots(folder, manifest))
     return [_as_batch(i - len(lots), lot, manifest.problem["prior"]) for i, lot in enumerate(lots)]
+
+
+def with_observed_sizes(batch: Batch, sizes: Floats) -> Batch:
+    """A banked batch with size columns. In a bank, every sample has the observed size."""
+    columns = np.where(batch.ok[:, None], sizes, np.nan)
+    return replace(batch, summaries=np.hstack([batch.summaries, columns])) if len(sizes) else batch
 
 
 def _as_batch(index: int, lot: Lot, prior: Mapping[str, Any]) -> Batch:

@@ -19,6 +19,8 @@ class Checkpoint:
     next_batch: int
     next_to_send: int
     first_batch: int
+    # The state's rows have a column for each size that varied in the first so many batches.
+    sizes_from: int = 0
 
     def save(self, folder: Folder) -> None:
         folder.replace(_FILE, codecs.to_npz(vars(self)))
@@ -33,8 +35,9 @@ class Checkpoint:
                 checkpoint = cls(**codecs.from_npz(folder.read(_FILE)))
         except StoreError:
             return None
-        behind = journal.records[checkpoint.first_batch : checkpoint.next_batch]
-        is_backed = checkpoint.next_to_send <= journal.confirmed
+        received = max(checkpoint.next_batch, checkpoint.sizes_from)
+        behind = journal.records[checkpoint.first_batch : received]
+        is_backed = max(checkpoint.next_to_send, received) <= journal.confirmed
         return checkpoint if is_backed and all(record.is_complete for record in behind) else None
 
     @staticmethod

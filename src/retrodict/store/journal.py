@@ -20,6 +20,7 @@ from retrodict.store.folder import REPEAT, Folder
 from retrodict.store.log import INDEX, STREAMS, Entry, Log, stream_file
 from retrodict.store.migration import UNKNOWN, complete_entries, reference_to
 from retrodict.store.outcomes import Failure, Outcomes, RawOutput
+from retrodict.store.sizes import SampleSizes
 
 _PRIOR = "prior"
 
@@ -66,6 +67,7 @@ class BatchRecord:
 class Journal:
     def __init__(self, folder: Folder, *, verify: bool = False) -> None:
         self._folder = folder
+        self.sizes = SampleSizes(self)
         self._log = Log(folder, verify=verify)
         complete_entries(self._log, folder)
         self._read_entries()
@@ -156,9 +158,10 @@ class Journal:
             ids = outcomes.ids.tolist()
             return pa.array([by_id[i][part] if i in by_id else None for i in ids], arrow_type)
 
+        items, sizes = self.sizes.split(outcomes.summaries)
         columns = {
             "id": outcomes.ids,
-            "summaries": codecs.matrix_column(outcomes.summaries),
+            "summaries": codecs.matrix_column(items),
             "failure": sparse(outcomes.failures, 0, pa.string()),
             "message": sparse(outcomes.failures, 1, pa.string()),
             "traceback": sparse(outcomes.failures, 2, pa.string()),
@@ -170,6 +173,7 @@ class Journal:
             "first_id": outcomes.first_id,
             "count": len(outcomes),
             "failed": len(outcomes.failures),
+            **sizes,
             "seconds": round(outcomes.seconds, 6),
             **reference_to(self.records[batch].entry),
         }
@@ -205,9 +209,8 @@ class Journal:
 
     def read_outcomes(self, entry: Entry) -> Outcomes:
         record, first = self._log.read(entry), entry["first_id"]
-        outcomes = Outcomes(
-            first, codecs.column_matrix(record["summaries"]), seconds=entry["seconds"]
-        )
+        summaries = self.sizes.joined(codecs.column_matrix(record["summaries"]), [entry])
+        outcomes = Outcomes(first, summaries, seconds=entry["seconds"])
         if entry["failed"]:
             texts = (record[name].to_pylist() for name in ("failure", "message", "traceback"))
             rows = enumerate(zip(*texts, strict=True), first)
@@ -227,7 +230,8 @@ class Journal:
         entries = [record.combined] if record.combined else record.results
         parts = sorted(entries, key=lambda entry: entry.get("first_id", 0))
         summaries = [codecs.column_matrix(self._log.read(entry)["summaries"]) for entry in parts]
-        return Batch(index, record.stage, self.points(index), np.concatenate(summaries))
+        rows = self.sizes.joined(np.concatenate(summaries), parts)
+        return Batch(index, record.stage, self.points(index), rows)
 
     def batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         """The complete batches, one in memory at a time."""

@@ -49,6 +49,8 @@ class Manifest:
     # The first batch since the last of those changes that was not to the data or distance.
     unchanged_from: int = 0
     banks: list[dict[str, Any]] = field(default_factory=list)
+    # The observed size of each entry whose size may vary between simulations.
+    samples: dict[str, int] = field(default_factory=dict)
     # Where the `retrodict` command found the problem. Only `retrodict resume` acts on it.
     origin: dict[str, Any] = field(default_factory=dict)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import listing
+from retrodict.problem.samples import surplus_of
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
 from retrodict.stats.scales import constant_columns, duplicated_columns
@@ -21,10 +22,18 @@ def findings(run: Run) -> Iterator[Finding]:
             "out of every simulation too.",
             "note",
         )
-    if run.journal.ignored:
+    varying = [name for names in run.journal.sizes.shared for name in names]
+    if varying:
+        yield Finding(
+            "varying_size",
+            f"The size of {listing(varying)} is not the data's in every simulation, so it counts "
+            "as part of the data, as the size of a sample does.",
+            "note",
+        )
+    if ignored := run.journal.ignored - set(map(surplus_of, varying)):
         yield Finding(
             "ignored_summaries",
-            f"The simulator also returns {listing(sorted(run.journal.ignored))}, which the "
+            f"The simulator also returns {listing(sorted(ignored))}, which the "
             "observed data lack, so that was left out of the comparison.",
             "note",
         )

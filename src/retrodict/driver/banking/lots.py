@@ -85,3 +85,10 @@ def _agree(theirs: Array, ours: Array) -> bool:
     # A table may have been saved with six digits.
     spread = float(np.std(ours))
     return bool(np.allclose(theirs, ours, rtol=1e-5, atol=1e-4 * spread, equal_nan=True))
+
+
+def varying_size(sample: str) -> str:
+    return (
+        f"the size of {sample!r} varies in it, and its samples are kept only as they compare with "
+        "its own data. For the same data, continue that run with a larger budget."
+    )

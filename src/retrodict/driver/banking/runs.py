@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from retrodict.arrays import Floats
-from retrodict.driver.banking.lots import BankError, coordinates_of, restated
+from retrodict.driver.banking.lots import BankError, coordinates_of, restated, varying_size
 from retrodict.engine.core import Engine
 from retrodict.engine.options import Options
 from retrodict.engine.probe import hidden_change
@@ -21,6 +22,7 @@ from retrodict.problem.source import digest_value
 from retrodict.results.run import Run
 from retrodict.store.bank import Deposit, Lot, read_lots
 from retrodict.store.seeds import Seeds
+from retrodict.store.sizes import SampleSizes
 
 _OF_ANOTHER_MODEL = "Its simulations are of another model."
 
@@ -38,6 +40,8 @@ def deposit_of_run(
 ) -> Deposit:
     theirs, ours = run.manifest.problem, describe_problem(problem)
     _refuse_another_model(run, ours, options, name)
+    if run.journal.sizes.shared:
+        raise BankError(name, varying_size(run.journal.sizes.shared[0][0]))
     columns = {summary: i for i, summary in enumerate(run.target.names)}
     for summary in problem.target.names:
         if summary not in columns:
@@ -160,9 +164,11 @@ def _hidden_change(
     """As on resuming: a file, an object or a library that the simulator uses may have changed."""
     manifest, quiet = run.manifest, replace(options, on_failure="reject", keep_outputs=False)
     repeater = _under_their_prior(problem, ours, run)
+    journal = copy(run.journal)
+    journal.sizes = SampleSizes(journal)  # none varied, and these data may have other entries
     engine = Engine(
         repeater or problem,
-        run.journal,
+        journal,
         Seeds(run.seed, manifest.purpose),
         run.budget,
         quiet,

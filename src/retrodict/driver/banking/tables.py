@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retrodict.driver.banking.lots import BankError, column, coordinates_of, restated
+from retrodict.driver.banking.lots import BankError, column, coordinates_of, restated, varying_size
 from retrodict.io.columns import decimal_mark, read_numbers
 from retrodict.io.files import delimited_sheet, read_text
 from retrodict.io.numbers import looks_like_number
@@ -16,6 +16,7 @@ from retrodict.io.table import Table, find_table, require_one_table, require_who
 from retrodict.names import find_name
 from retrodict.problem.definition import Problem
 from retrodict.problem.prior import Parameter
+from retrodict.problem.samples import size_name
 from retrodict.problem.source import digest_value
 from retrodict.results.exports import unescaped
 from retrodict.store.bank import Deposit, Lot
@@ -101,6 +102,9 @@ def deposit_of_table(table: pd.DataFrame, problem: Problem, name: str) -> Deposi
         columns | {h.removeprefix(prefix): v for h, v in columns.items() if h.startswith(prefix)}
         for prefix in ("parameter:", "summary:")
     )
+    for group in problem.target.groups:
+        if size_name(group.name) in as_summaries.keys() - problem.target.names:
+            raise BankError(name, varying_size(group.name))
     prior = problem.joint_prior
     for parameter in prior.parameters:
         if parameter.name in problem.target.names and f"summary:{parameter.name}" not in columns:

@@ -41,6 +41,7 @@ class Auto(Method[_State]):
     finish: Literal["auto", "abc", "adjust", "emulate"] = "auto"
     look_ahead: bool | int = False
     takes_bank = True
+    takes_varying_sizes = True
 
     def __post_init__(self) -> None:
         one_of("finish", self.finish, _FINISHES)
