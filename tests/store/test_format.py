@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import retrodict as rd
-from known_answers import fit, noisy_parameter
+from known_answers import findings, fit, noisy_parameter
 
 FORMAT_1 = Path(__file__).parent / "stored_runs" / "format-1"
 
@@ -130,3 +131,27 @@ def test_what_needs_the_users_code_says_so():
     assert len(rd.recut(rd.load("run", problem=problem), keep=10).posterior.weights) == 10
     with pytest.raises(rd.Error, match="another problem"):
         rd.load("run", problem=problem.replace(observed=1.0))
+
+
+@pytest.mark.parametrize(
+    ("kept", "exactly", "by_message"),
+    [("y", True, True), ("ya", False, False), ("yd", False, False), ("d", False, True)],
+)
+def test_which_summaries_failed_is_known_beyond_those_that_the_message_names(
+    kept, exactly, by_message
+):
+    def simulate(params, rng):
+        return {"y": params["theta"]} | dict.fromkeys("abcd", np.nan if params["theta"] > 7 else 1)
+
+    observed = {"y": 6.5} | dict.fromkeys("abcd", 1)
+    problem = noisy_parameter(simulate, observed=observed)
+    fit(problem, rd.Rejection(), budget=100, out="run")
+    run = rd.load("run")
+    assert ("failed_elsewhere" in findings(rd.recut(run, summaries=list(kept)))) == exactly
+    fewer = problem.replace(observed={name: observed[name] for name in kept})
+    with pytest.raises(rd.Error, match="would have succeeded") if exactly else nullcontext():
+        fit(fewer, rd.Rejection(), budget=100, bank=run)
+
+    of_release_0_1 = next(run.journal.failures())._replace(non_finite=None)
+    is_kept = np.isin(list(observed), list(kept))
+    assert of_release_0_1.is_only_outside(list(observed), is_kept) == by_message

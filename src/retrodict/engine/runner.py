@@ -112,8 +112,7 @@ class Runner:
             names = self._task.layout.names()
             for row in np.flatnonzero(~finite.all(axis=1)).tolist():
                 if outcomes.first_id + row not in outcomes.failures:
-                    which = [names[j] for j in np.flatnonzero(~finite[row])]
-                    failure = Failure.of_non_finite(which, len(names))
+                    failure = Failure.of_non_finite(names, ~finite[row])
                     outcomes.failures[outcomes.first_id + row] = failure
                 outcomes.summaries[row] = np.nan
         return put_away(self._task, outcomes)

@@ -3,6 +3,7 @@
 import copy
 import html
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -37,7 +38,6 @@ from retrodict.store.bank import banked_points, read_bank, with_observed_sizes
 from retrodict.store.folder import DiskFolder, Folder
 from retrodict.store.journal import Batch, Journal, read_output
 from retrodict.store.manifest import Manifest
-from retrodict.store.outcomes import Failure
 from retrodict.store.seeds import Seeds
 
 if TYPE_CHECKING:
@@ -164,10 +164,12 @@ class Run:
 
     def failed_only_outside(self, summaries: Collection[str]) -> int:
         """How many simulations would not have failed with these summaries alone."""
-        if not self.n_failed or set(self.target.names) <= set(summaries):
+        names = self.target.names
+        kept = np.isin(names, list(summaries))
+        if kept.all():
             return 0
-        counts = self.failures.value_counts(["status", "message"])
-        return sum(n for kind, n in counts.items() if Failure(*kind).is_only_outside(summaries))
+        counts = Counter(self.journal.failures())
+        return sum(n for failure, n in counts.items() if failure.is_only_outside(names, kept))
 
     def outputs(self, ids: int | Iterable[int] | None = None) -> dict[int, Any]:
         """Raw outputs by simulation id, from a run made with `keep_outputs=True`."""

@@ -45,7 +45,7 @@ def simulation_table(
                 summaries[rows] = outcomes.summaries
             for simulation, failure in outcomes.failures.items():
                 row = filled + np.searchsorted(kept, simulation)
-                for column, text in zip(texts.values(), failure, strict=True):
+                for column, text in zip(texts.values(), failure, strict=False):
                     column[row] = text
             filled += len(kept)
         rows = slice(batch_start, filled)

@@ -23,6 +23,7 @@ from retrodict.store.outcomes import Failure, Outcomes, RawOutput
 from retrodict.store.sizes import SampleSizes
 
 _PRIOR = "prior"
+_FAILURE = ("failure", "message", "traceback", "non_finite")
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,7 @@ class Journal:
             "traceback": sparse(outcomes.failures, 2, pa.string()),
             "output_layout": sparse(outcomes.outputs, 0, pa.string()),
             "output": sparse(outcomes.outputs, 1, pa.list_(pa.float64())),
+            "non_finite": sparse(outcomes.failures, 3, pa.binary()),
         }
         facts: dict[str, Any] = {
             "batch": batch,
@@ -207,13 +209,19 @@ class Journal:
         for entry in sorted(self.records[batch].results, key=lambda entry: entry["first_id"]):
             yield self.read_outcomes(entry)
 
+    def failures(self) -> Iterator[Failure]:
+        for record in self.records:
+            for entry in record.results:
+                if entry["failed"]:
+                    yield from self.read_outcomes(entry).failures.values()
+
     def read_outcomes(self, entry: Entry) -> Outcomes:
         record, first = self._log.read(entry), entry["first_id"]
         summaries = self.sizes.joined(codecs.column_matrix(record["summaries"]), [entry])
         outcomes = Outcomes(first, summaries, seconds=entry["seconds"])
         if entry["failed"]:
-            texts = (record[name].to_pylist() for name in ("failure", "message", "traceback"))
-            rows = enumerate(zip(*texts, strict=True), first)
+            parts = (record[name].to_pylist() for name in _FAILURE if name in record.schema.names)
+            rows = enumerate(zip(*parts, strict=True), first)
             outcomes.failures = {i: Failure(*row) for i, row in rows if row[0] is not None}
         if record["output"].null_count < len(record):
             layouts = enumerate(record["output_layout"].to_pylist())

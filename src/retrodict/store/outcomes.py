@@ -1,13 +1,13 @@
 """What simulations gave, as it travels from a worker to the journal."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from retrodict.arrays import Floats, Ints
+from retrodict.arrays import Floats, Ints, Mask
 from retrodict.errors import listing
 
 FailureKind = Literal["error", "non-finite", "crash", "timeout"]
@@ -20,18 +20,28 @@ class Failure(NamedTuple):
     status: FailureKind
     message: str
     traceback: str = ""
+    # A bit for each summary, set where it was NaN or infinite.
+    non_finite: bytes | None = None
 
     @classmethod
-    def of_non_finite(cls, names: Sequence[str], among: int) -> "Failure":
-        is_all = len(names) == among > _NAMES_SHOWN
-        return cls("non-finite", _NON_FINITE + (_ALL if is_all else listing(names, _NAMES_SHOWN)))
+    def of_non_finite(cls, names: Sequence[str], is_non_finite: Mask) -> "Failure":
+        which = [names[column] for column in np.flatnonzero(is_non_finite)]
+        is_all = len(which) == len(names) > _NAMES_SHOWN
+        message = _NON_FINITE + (_ALL if is_all else listing(which, _NAMES_SHOWN))
+        return cls("non-finite", message, non_finite=np.packbits(is_non_finite).tobytes())
 
-    def is_only_outside(self, names: Collection[str]) -> bool:
-        """Whether it is a NaN or infinity in other summaries, as far as its message names them."""
-        if not self.message.startswith(_NON_FINITE) or self.message == _NON_FINITE + _ALL:
+    def is_only_outside(self, names: Sequence[str], kept: Mask) -> bool:
+        """Whether it is a NaN or infinity in none of the summaries that are kept."""
+        if self.non_finite is not None:
+            bits = np.unpackbits(np.frombuffer(self.non_finite, np.uint8), count=len(kept))
+            return not bits[kept].any()
+        # Release 0.1 stored only the message, so where that leaves it open the answer is yes.
+        form = re.match(rf"{_NON_FINITE}(.*?)(?: and ([\d,]+) more)?$", self.message, re.MULTILINE)
+        if form is None or form[1] == _ALL:
             return False
-        listed = re.sub(r" and [\d,]+ more$", "", self.message.removeprefix(_NON_FINITE))
-        return not any(f", {name}, " in f", {listed}, " for name in names)
+        is_named = np.array([f", {name}, " in f", {form[1]}, " for name in names])
+        unnamed = int((form[2] or "0").replace(",", ""))
+        return not (is_named & kept).any() and unnamed <= np.sum(~is_named & ~kept)
 
 
 class RawOutput(NamedTuple):

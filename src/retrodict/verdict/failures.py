@@ -20,13 +20,7 @@ _RARE, _RARE_IN_REGION, _FAR = 0.001, 0.1, 5.0
 def findings(run: Run) -> Iterator[Finding]:
     if not run.n_failed:
         return
-    kinds = Counter(
-        failure.status
-        for record in run.journal.records
-        for entry in record.results
-        if entry["failed"]
-        for failure in run.journal.read_outcomes(entry).failures.values()
-    )
+    kinds = Counter(failure.status for failure in run.journal.failures())
     share, (region, share_in_region) = run.n_failed / run.n_simulations, _region(run)
     message = (
         f"{run.n_failed:,} of {run.n_simulations:,} simulations failed ({100 * share:.3g}%: "
