@@ -1,12 +1,16 @@
 import csv
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import retrodict as rd
 from known_answers import add_noise, fit, noisy_parameter
+from retrodict.cli.commands import main
+from retrodict.driver.banking.tables import read_bank_table
 from retrodict.stats.chains import effective_draws
 
 TEXTS = ["=1+1", "+x", " -x", "@x", "a;=b", "plain"]
@@ -80,11 +84,36 @@ def test_markov_chains_keep_their_steps_in_order():
 
 
 def test_arviz_summarises_and_plots_it(uneven):
-    az = pytest.importorskip("arviz", "1.0", reason="ArviZ 1 needs Python 3.12")
+    import arviz as az
+
     tree = uneven.to_arviz()
     summary = az.summary(tree, round_to="none")
     assert summary["mean"]["theta"] == pytest.approx(uneven.posterior.mean()["theta"], abs=0.02)
     sizes = [float(az.ess(own, var_names="weight")["weight"]) for own in orderings(uneven)]
     assert np.mean(sizes) == pytest.approx(uneven.posterior.ess, rel=0.3)
     assert "w[1]" in summary.index
-    az.plot_prior_posterior(tree, var_names=["theta", "w"], backend="matplotlib")
+    az.plot_pair(tree, var_names=["theta", "mg∕L"], backend="matplotlib")
+    if az.__version__.startswith("0."):
+        assert az.from_datatree(tree).posterior.equals(tree.posterior)
+
+
+def test_without_arviz_it_is_a_data_tree(uneven, monkeypatch):
+    monkeypatch.setitem(sys.modules, "arviz", None)
+    assert isinstance(uneven.to_arviz(), xr.DataTree)
+
+
+def test_exported_seeds_are_no_numbers_to_round_and_still_repeat_their_simulations():
+    problem = noisy_parameter()
+    run = fit(problem, rd.Rejection(), budget=60, out="run")
+    main(["export", "run", "--simulations", "--out", "new.csv"])
+    table = pd.read_csv("new.csv", float_precision="round_trip")
+    assert pd.to_numeric(table.seed, errors="coerce").isna().all()
+    assert list(map(int, table.seed)) == list(run.simulations.seed)
+    for row in table.itertuples():
+        rng = np.random.Generator(np.random.Philox(key=row.seed))
+        assert add_noise({"theta": row.theta}, rng) == row.s
+
+    run.simulations.to_csv("old.csv", index=False)
+    for file in ("old.csv", "new.csv"):
+        bank = read_bank_table(Path(file), problem)
+        assert bank[["theta", "s"]].equals(run.simulations[["theta", "s"]])

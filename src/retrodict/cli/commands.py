@@ -276,7 +276,12 @@ def export(
     ] = False,
 ) -> None:
     """Write the posterior's particles and their weights as a table."""
-    from retrodict.results.exports import weighted_table, write_csv, write_parquet
+    from retrodict.results.exports import (
+        weighted_table,
+        with_seeds_as_text,
+        write_csv,
+        write_parquet,
+    )
 
     write = {".csv": write_csv, ".parquet": write_parquet}.get(out.suffix.lower())
     if write is None:
@@ -287,7 +292,7 @@ def export(
     if write is write_parquet and out.resolve().is_relative_to(folder.resolve()) and out.exists():
         raise SettingsError(f"{out} may be one of the run's own files. Choose another --out.")
     if simulations:
-        table = loaded.simulations
+        table = with_seeds_as_text(loaded.simulations) if write is write_csv else loaded.simulations
     elif draws is None:
         table = weighted_table(loaded.posterior)
     else:

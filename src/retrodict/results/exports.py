@@ -27,6 +27,13 @@ def weighted_table(posterior: Posterior) -> pd.DataFrame:
     return posterior.particles.rename(columns={"weight": header}).assign(weight=posterior.weights)
 
 
+def with_seeds_as_text(simulations: pd.DataFrame) -> pd.DataFrame:
+    """R and spreadsheets round a 19-digit number, even in quotes. With underscores between its
+    digits they keep it as text, which Python's `int` reads.
+    """
+    return simulations.assign(seed=[f"{seed:_}" for seed in simulations["seed"].tolist()])
+
+
 def write_csv(table: pd.DataFrame, path: FilePath) -> Path:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     table = table.rename(columns=_as_text)

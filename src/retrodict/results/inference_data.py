@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +42,20 @@ def to_data_tree(run: "Run", draws: int | None, seed: int) -> Any:
     }
     if len(prior.z):
         groups["prior"] = _draws(prior.columns, np.arange(len(prior.z))[None], varying, keys)
-    return xr.DataTree.from_dict(groups)
+    return _for_installed_arviz(xr.DataTree.from_dict(groups))
+
+
+def _for_installed_arviz(tree: xr.DataTree) -> Any:
+    """Python 3.11 gets ArviZ 0, whose functions take only its own `InferenceData`."""
+    try:
+        if not version("arviz").startswith("0."):
+            return tree
+        arviz = import_module("arviz")
+    except ImportError:
+        return tree
+    data = arviz.InferenceData(**{name: node.to_dataset() for name, node in tree.children.items()})
+    data.children = tree.children  # by which `arviz.from_datatree` takes it too
+    return data
 
 
 def _equally_weighted(run: "Run", count: int | None, rng: np.random.Generator) -> Ints:

@@ -186,7 +186,7 @@ class Run:
         return outputs
 
     def to_arviz(self, draws: int | None = None, seed: int = 0) -> Any:
-        """An xarray DataTree of the posterior, the prior and the data, for ArviZ.
+        """The posterior, the prior and the data: an xarray DataTree, or for ArviZ 0 InferenceData.
 
         ArviZ knows no weights, so particles are resampled: by default in such a way that its
         effective sample size is about the posterior's own. Markov chains stay as they are.
