@@ -82,7 +82,7 @@ def with_estimate(run: Run, estimate: Estimate, posterior: Posterior | None = No
 def _failures_left_in(run: Run, chosen: Mask) -> list[Finding]:
     lost = run.failed_only_outside(list(compress(run.target.names, chosen)))
     message = (
-        f"{lost:,} simulations failed by NaN or infinity in summaries that are now left out, and "
+        f"{lost:,} simulations failed by NaN or overflow in summaries that are now left out, and "
         "still count as not producing the data. To be rid of that, calibrate without them."
     )
     return [Finding("failed_elsewhere", message)] if lost else []

@@ -25,6 +25,7 @@ def from_scipy(name: str, distribution: Any) -> "SciPyDistribution":
     try:
         wrapped = SciPyDistribution(distribution)
         landmarks = wrapped.from_normal(_LANDMARKS)
+        wrapped.from_normal(_LANDMARKS[:2])  # an array of distributions may fit one length
     except (AttributeError, TypeError, ValueError):
         landmarks = np.array(np.nan)
     if not np.isfinite(landmarks).all():
@@ -62,8 +63,8 @@ class SciPyDistribution(Distribution):
         if name and type(getattr(stats, name, None)) is type(frozen.dist):
             return {
                 "family": name,
-                "args": [float(value) for value in frozen.args],
-                "kwds": {key: float(value) for key, value in frozen.kwds.items()},
+                "args": [np.asarray(value, float).tolist() for value in frozen.args],
+                "kwds": {key: np.asarray(v, float).tolist() for key, v in frozen.kwds.items()},
             }
         return {"quantiles": [f"{value:.8g}" for value in self.from_normal(_LANDMARKS)]}
 

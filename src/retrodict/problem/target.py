@@ -12,6 +12,9 @@ from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, listing
 from retrodict.problem.layout import DataArray, Group, Labelled, Layout, layout_of
 
+# Beyond this, the squares of a few hundred summaries overflow a float.
+LARGEST_SUMMARY = 5e152
+
 
 @dataclass(frozen=True)
 class Target:
@@ -41,6 +44,12 @@ class Target:
         if len(bad := np.flatnonzero(~np.isfinite(self.values))):
             entries = listing(f"{self.names[i]} is {self.values[i]}" for i in bad)
             raise ProblemError(f"The observed data are not finite: {entries}. {advice}")
+        if len(huge := np.flatnonzero(np.abs(self.values) > LARGEST_SUMMARY / 5)):
+            entries = listing(f"{self.names[i]} is {self.values[i]:g}" for i in huge)
+            raise ProblemError(
+                f"The observed data are too large to compute with: {entries}. Use larger units, "
+                "or a `summary` that takes logarithms."
+            )
 
     def reader_with_gaps_filled(self) -> Callable[[Floats], Any]:
         """`layout.read`, but a gap holds the mean of its group's observed values."""

@@ -27,7 +27,7 @@ from retrodict.problem.fingerprint import (
 )
 from retrodict.problem.prior import Parameter, Prior
 from retrodict.problem.samples import with_sizes
-from retrodict.problem.target import Target
+from retrodict.problem.target import LARGEST_SUMMARY, Target
 from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.posterior import Posterior
@@ -169,7 +169,12 @@ class Run:
         if kept.all():
             return 0
         counts = Counter(self.journal.failures())
-        return sum(n for failure, n in counts.items() if failure.is_only_outside(names, kept))
+        count = sum(n for failure, n in counts.items() if failure.is_only_outside(names, kept))
+        for batch in range(len(self.journal.records)):
+            for outcomes in self.journal.outcomes(batch):
+                is_huge = np.abs(outcomes.summaries) > LARGEST_SUMMARY
+                count += int(np.sum(is_huge.any(axis=1) & ~is_huge[:, kept].any(axis=1)))
+        return count
 
     def outputs(self, ids: int | Iterable[int] | None = None) -> dict[int, Any]:
         """Raw outputs by simulation id, from a run made with `keep_outputs=True`."""

@@ -70,6 +70,7 @@ class Estimator:
         covariance = centred.swapaxes(1, 2) @ centred / (m - 1)
         sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
         sd = np.where(sd > _ROUNDING * np.abs(mean), sd, 0.0)
+        covariance = np.where(sd[:, None] * sd[:, :, None] == 0, 0.0, covariance)
         is_certain = (sd == 0) & (np.abs(mean - observed) <= 1e-9 * np.abs(observed))
         is_discrete, whole = is_certain.copy(), observed % 1 == 0
         is_discrete[:, whole] |= (samples[:, :, whole] % 1 == 0).all(axis=1)

@@ -15,6 +15,7 @@ from retrodict.arrays import Array, Floats, Mask
 from retrodict.errors import StoreError
 from retrodict.problem.layout import rebuild_layout
 from retrodict.problem.proposal import Points, Proposal
+from retrodict.problem.target import LARGEST_SUMMARY
 from retrodict.store import codecs
 from retrodict.store.folder import REPEAT, Folder
 from retrodict.store.log import INDEX, STREAMS, Entry, Log, stream_file
@@ -35,6 +36,13 @@ class Batch:
     points: Points
     summaries: Floats  # NaN where the point failed
     banked_parameters: dict[str, Array] | None = None
+
+    def __post_init__(self) -> None:
+        # Such a point is as far from any data as a failed one, and would overflow every variance.
+        is_huge = (self.summaries > LARGEST_SUMMARY) | (self.summaries < -LARGEST_SUMMARY)
+        if is_huge.any():
+            usable = np.where(is_huge.any(axis=1, keepdims=True), np.nan, self.summaries)
+            object.__setattr__(self, "summaries", usable)
 
     @property
     def z(self) -> Floats:

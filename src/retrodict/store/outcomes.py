@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of_non_finite(cls, names: Sequence[str], is_non_finite: Mask) -> "Failure":
-        which = [names[column] for column in np.flatnonzero(is_non_finite)]
+        which = list(compress(names, is_non_finite))
         is_all = len(which) == len(names) > _NAMES_SHOWN
         message = _NON_FINITE + (_ALL if is_all else listing(which, _NAMES_SHOWN))
         return cls("non-finite", message, non_finite=np.packbits(is_non_finite).tobytes())

@@ -50,7 +50,7 @@ def deposit_of_run(
     if lost := run.failed_only_outside(problem.target.names):
         raise BankError(
             name,
-            f"{lost:,} of its simulations failed by NaN or infinity in summaries that these data "
+            f"{lost:,} of its simulations failed by NaN or overflow in summaries that these data "
             "lack, so here they would have succeeded. Keep those summaries in the data.",
         )
 
