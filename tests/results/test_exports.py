@@ -49,6 +49,16 @@ def test_files_have_the_weights_beside_a_parameter_of_that_name(uneven, write, r
         getattr(uneven, write)("new folder")
 
 
+def test_an_export_never_replaces_a_file_of_the_run():
+    run = fit(noisy_parameter(), rd.SMC(20), budget=100, out="run")
+    for name in ("posterior.parquet", "stages/0001.parquet", "results.arrows"):
+        with pytest.raises(rd.SettingsError, match="a run's own files"):
+            run.to_parquet(run.path / name)
+    for _ in range(2):
+        run.to_parquet(run.path / "mine.parquet")
+    assert rd.load("run").posterior.particles.equals(run.posterior.particles)
+
+
 def test_no_text_in_a_csv_file_is_a_formula(uneven):
     with Path(uneven.to_csv("posterior.csv")).open(newline="") as file:
         rows = list(csv.DictReader(file))

@@ -297,3 +297,25 @@ def test_a_run_of_release_0_1_is_rebuilt_too(name, share):
     assert [batch.points.proposal.mixture is None for batch in rd.load(folder).batches()] == [
         batch.points.proposal.mixture is None for batch in original.batches()
     ]
+
+
+def test_a_batch_that_release_0_1_died_before_listing_was_never_sent():
+    folder = Path(shutil.copytree(FORMAT_1, "run"))
+    lines = (folder / "journal.jsonl").read_bytes().splitlines(keepends=True)
+    (folder / "journal.jsonl").write_bytes(b"".join(lines[:-3]))
+    for entry in map(json.loads, lines[-2:]):
+        os.truncate(folder / f"{entry['stream']}.arrows", entry["offset"])
+    (folder / "result.json").write_text('{"stages": [], "findings": []}')
+    assert sum(len(batch.z) for batch in rd.load(folder).batches()) == 97
+
+
+def test_an_unfinished_run_without_its_results_is_not_taken_for_a_failed_one(monkeypatch):
+    monkeypatch.setattr("retrodict.driver.recorder.Recorder.conclude", interrupt)
+    with suppress(KeyboardInterrupt):
+        fit(noisy_parameter(), rd.SMC(20), budget=200, out="run")
+    for name in ("journal.jsonl", "results.arrows"):
+        Path("run", name).unlink()
+    before = contents(Path("run"))
+    with pytest.raises(rd.StoreError, match="seed 1, not 2"):
+        fit(noisy_parameter(), rd.SMC(20), budget=200, out="run", seed=2)
+    assert contents(Path("run")) == before

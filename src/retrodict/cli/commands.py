@@ -289,8 +289,6 @@ def export(
     if simulations and draws is not None:
         raise SettingsError("Give either --draws or --simulations, not both.")
     loaded = rd.load(folder)
-    if write is write_parquet and out.resolve().is_relative_to(folder.resolve()) and out.exists():
-        raise SettingsError(f"{out} may be one of the run's own files. Choose another --out.")
     if simulations:
         table = with_seeds_as_text(loaded.simulations) if write is write_csv else loaded.simulations
     elif draws is None:

@@ -32,7 +32,8 @@ class StoredRun:
     def has_nothing_to_lose(self) -> bool:
         """With no usable result, and no posterior from a bank, its simulator is being mended."""
         journal = self.journal
-        is_damaged = self._has_lost_result or journal.losses()
+        in_stages = sum(stage.row["simulations"] for stage in self.result.stages)
+        is_damaged = self._has_lost_result or journal.losses() or in_stages > journal.finished
         is_useless = journal.finished == journal.failed or bool(journal.sizes.judge_first()[0])
         return is_useless and self.result.ess is None and not is_damaged
 

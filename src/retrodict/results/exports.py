@@ -11,9 +11,12 @@ import pandas as pd
 
 from retrodict.errors import SettingsError, StoreError
 from retrodict.results.posterior import Posterior
+from retrodict.results.record import POSTERIOR, STAGES
+from retrodict.store.manifest import MANIFEST
 
 FilePath = str | os.PathLike[str]
 
+_OWN_SUFFIXES = (".arrows", ".json", ".jsonl", ".npz")
 # A spreadsheet may also begin a cell after a semicolon, a tab or a line break.
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@])")
 _ESCAPE = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"]*[=+\-@])")
@@ -62,12 +65,20 @@ def writing(path: FilePath) -> Iterator[Path]:
         raise SettingsError(f"path must be the path of a file to write, not {path!r:.80}.")
     file = Path(path).expanduser()
     try:
+        if _is_part_of_a_run(file.resolve()):
+            raise SettingsError(f"{file} is one of a run's own files. Choose another path.")
         file.parent.mkdir(parents=True, exist_ok=True)
         yield file
     except OSError as error:
         raise StoreError(
             f"Cannot write {file}: {error.strerror or error}. Choose another path."
         ) from error
+
+
+def _is_part_of_a_run(file: Path) -> bool:
+    folder = file.parent.parent if file.parent.name == STAGES else file.parent
+    is_own = file.name == POSTERIOR or file.parent.name == STAGES or file.suffix in _OWN_SUFFIXES
+    return is_own and file.exists() and (folder / MANIFEST).exists()
 
 
 def _as_text(value: Any) -> Any:

@@ -14,11 +14,12 @@ from retrodict.store.log import stream_file
 RESULT = "result.json"
 POSTERIOR = "posterior.parquet"
 DETAILS = "details.npz"
+STAGES = "stages"
 UNFINISHED = "unfinished"
 
 
 def stage_file(stage: int) -> str:
-    return f"stages/{stage:04}.parquet"
+    return f"{STAGES}/{stage:04}.parquet"
 
 
 @dataclass

@@ -20,6 +20,7 @@ def complete_entries(log: Log, folder: Folder) -> None:
         return
     points = [entry for entry in log.entries + log.lost if entry["stream"] == "points"]
     points.sort(key=lambda entry: entry["offset"])
+    unlisted = [entry for entry in points if "first_id" not in entry]
     _describe_points(points, log, folder)
     starts = [entry["first_id"] for entry in points]
     for entry in (entry for entry in old if entry["stream"] != "points"):
@@ -35,6 +36,9 @@ def complete_entries(log: Log, folder: Folder) -> None:
                 entry |= {"first_id": first_id, "count": count, "failed": failed, "seconds": 0.0}
         if entry["stream"] == "results" and entry["batch"] < len(points):
             entry |= reference_to(points[entry["batch"]]) | entry
+    # Its writer may have died before listing the last batch, which was then never sent.
+    if unlisted and not any(entry.get("batch") == len(points) - 1 for entry in log.entries):
+        log.entries.remove(unlisted[-1])
 
 
 def reference_to(points: Entry) -> Entry:
