@@ -12,10 +12,11 @@ from retrodict.errors import ProblemError, StoreError
 from retrodict.methods.neural.lesson import Sizes
 from retrodict.methods.neural.summarising import LearnSummaries
 from retrodict.problem.definition import Problem, as_problem
-from retrodict.problem.fingerprint import is_same
 from retrodict.problem.layout import LayoutError
-from retrodict.problem.source import describe_code
 from retrodict.problem.trial import with_trial_layout
+from retrodict.provenance.changes import changed_dependencies, digests_of
+from retrodict.provenance.fingerprint import is_same
+from retrodict.provenance.source import describe_code
 from retrodict.results.run import Run, load
 from retrodict.summaries.learned import LearnedSummary
 
@@ -73,6 +74,12 @@ def load_summaries(
         raise ProblemError(
             f"Give the same `inputs` as the summaries in {run.path} were learned with: "
             f"{stored['name'] if 'source' in stored else 'none'}."
+        )
+    current = {"dependencies": {"summary": digests_of(inputs)}}
+    if change := changed_dependencies(run.manifest.problem, current, "summary"):
+        raise ProblemError(
+            f"These `inputs` are not those that the summaries in {run.path} were learned with: "
+            f"{change}."
         )
     return _summary_of(run, inputs)
 

@@ -15,7 +15,7 @@ from retrodict.cli.problem_file import METHODS, ProblemFile
 from retrodict.cli.settings import Catalogue
 from retrodict.problem.distances import BUILT_IN_DISTANCES
 from retrodict.problem.distributions import Distribution
-from retrodict.problem.fingerprint import describe_problem
+from retrodict.provenance.fingerprint import describe_problem
 
 MODEL = """
 def simulate(params, rng):

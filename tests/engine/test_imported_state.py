@@ -11,7 +11,7 @@ import retrodict as rd
 from known_answers import assert_identical, fit, noisy_parameter
 from processes import lines_of
 from retrodict.engine import executors, vetting
-from retrodict.engine.imported_state import ImportedState
+from retrodict.provenance.imported_state import ImportedState
 
 MODEL = """
 import ctypes, os, time
@@ -90,10 +90,11 @@ def calibrate(simulator, workers, **options):
     ],
 )
 def test_each_kind_of_setting_is_seen(model, change, name):
-    state = ImportedState.of(simulator=lambda p, rng: model.rarely(p, rng))
-    assert not state.differences()
+    functions = {"simulator": lambda p, rng: model.rarely(p, rng)}
+    state = ImportedState.of(**functions)
+    assert not state.differences(**functions)
     exec(change, vars(model))
-    assert list(state.differences()) == [f"imported_model.{name}"]
+    assert list(state.differences(**functions)) == [f"imported_model.{name}"]
 
 
 def test_a_setting_that_seldom_matters_is_refused_by_name(model, workers):

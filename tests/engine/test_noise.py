@@ -108,6 +108,17 @@ def test_blocks_of_a_batched_simulator_do_not_depend_on_workers(workers):
     assert_unshared_and_repeatable(simulator, 1, workers)
 
 
+@pytest.mark.parametrize("kind", [np.random.MT19937, np.random.PCG64])
+def test_a_legacy_generator_of_any_kind_is_reseeded(kind):
+    def noise(seed):
+        legacy = np.random.RandomState(kind(seed))
+        problem = noisy_parameter(lambda p, rng: legacy.normal())
+        return fit(problem, rd.Rejection(), budget=50).simulations.s
+
+    assert noise(0).is_unique
+    assert noise(0).equals(noise(1))
+
+
 def test_another_seed_shares_nothing():
     first, second = (
         fit(noisy_parameter(lambda p, rng: rng.random()), budget=1000, seed=s) for s in (1, 2)

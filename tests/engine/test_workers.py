@@ -18,7 +18,7 @@ from processes import is_gone, lines_of, run_script, wait_until, worker_processe
 from retrodict.driver import lookout
 from retrodict.engine import executors
 from retrodict.engine.cpus import allocated_cpus
-from retrodict.engine.reachable import reachable_from
+from retrodict.provenance.walker import reachable_from
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 
 import retrodict as rd
 from known_answers import assert_differs, assert_matches, findings, fit, noisy_parameter
-from retrodict.problem.fingerprint import describe_problem, rebuild_target
 from retrodict.problem.observations import Observations
+from retrodict.provenance.fingerprint import describe_problem, rebuild_target
 
 NAN = np.nan
 DATES = pd.date_range("1970-01-11", periods=3)

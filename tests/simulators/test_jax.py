@@ -3,7 +3,7 @@ import numpy as np
 
 import retrodict as rd
 from known_answers import assert_differs, assert_identical, assert_matches, fit, noisy_parameter
-from retrodict.problem.source import describe_code
+from retrodict.provenance.source import describe_code
 
 
 def add_noise(params, key):

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import retrodict as rd
@@ -17,8 +16,7 @@ from known_answers import (
     noisy_parameter,
 )
 from processes import run_script
-from retrodict.problem.source import describe_code
-from retrodict.problem.surroundings import describe_surroundings, edited_names
+from retrodict.provenance.source import describe_code
 
 METHOD = rd.SMC(40)
 
@@ -211,17 +209,6 @@ def test_a_changed_constant_is_seen_in_functions_that_no_simulation_tries_out(pa
         fit(again, rd.Rejection(), budget=60, out="run")
     with pytest.raises(rd.StoreError, match=rf"the {part} uses .*limit"):
         fit(problem(7.0), rd.Rejection(), budget=60, out="run")
-
-
-@pytest.mark.parametrize(
-    "holder", [lambda x: {"a": [x]}, lambda x: pd.DataFrame({"a": [x], "b": "c"}), Counted]
-)
-def test_numbers_inside_dicts_tables_and_objects_are_among_the_surroundings(holder):
-    def surroundings(held):
-        return describe_surroundings(lambda: held)
-
-    assert not edited_names(surroundings(holder(1.0)), surroundings(holder(1.0)))
-    assert edited_names(surroundings(holder(1.0)), surroundings(holder(2.0)))
 
 
 def test_a_summary_that_changes_the_datas_own_does_not_keep_the_old_table():

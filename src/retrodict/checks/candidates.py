@@ -13,7 +13,7 @@ from retrodict.arrays import Array, Floats
 from retrodict.errors import SettingsError, listing, suggestion
 from retrodict.problem.distributions import Choice, Distribution, as_column, label
 from retrodict.problem.prior import Fixed, Prior
-from retrodict.problem.source import digest_value
+from retrodict.provenance.source import digest_value
 
 _MOST_CANDIDATES = 10**6
 

@@ -15,11 +15,11 @@ from retrodict.checks.scenario import in_scenario
 from retrodict.engine.options import Options
 from retrodict.errors import ProblemError, SettingsError, listing, whole_number
 from retrodict.problem.definition import Problem, as_problem
-from retrodict.problem.fingerprint import describe_prior, differences
 from retrodict.problem.prior import Derived
-from retrodict.problem.source import describe_code, digest_value
 from retrodict.problem.target import Target
 from retrodict.problem.trial import with_trial_layout
+from retrodict.provenance.fingerprint import describe_prior, differences
+from retrodict.provenance.source import describe_code, digest_value
 from retrodict.results.run import Run, as_run
 from retrodict.stats.weights import systematic_resample
 from retrodict.verdict.comparison import LEAST_SIMULATIONS, Comparison

@@ -20,7 +20,7 @@ from retrodict.errors import SettingsError, listing, whole_number
 from retrodict.methods.base import Method
 from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.prior import apply_to_points
-from retrodict.problem.source import digest_value
+from retrodict.provenance.source import digest_value
 from retrodict.results.run import Run
 
 if TYPE_CHECKING:

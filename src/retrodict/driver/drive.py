@@ -18,6 +18,7 @@ from retrodict.driver.recorder import Recorder
 from retrodict.driver.request import Request
 from retrodict.driver.resumption import (
     new_manifest,
+    noting_working_memory,
     probed_manifest,
     resumed_manifest,
 )
@@ -118,14 +119,16 @@ def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack)
             manifest.save(folder)
         try:
             with progress.shown() if request.progress else nullcontext():
-                estimate, stop = take_steps(
-                    manifest.legs,
-                    checkpoint,
-                    lambda point: point.save(folder),
-                    context,
-                    engine,
-                    seeds,
-                )
+                with noting_working_memory(request, manifest, folder):
+                    estimate, stop = take_steps(
+                        manifest.legs,
+                        request.method,
+                        checkpoint,
+                        lambda point: point.save(folder),
+                        context,
+                        engine,
+                        seeds,
+                    )
                 return recorder.conclude(context.stage, estimate, stop)
         except BaseException as cause:
             recorder.abandon(cause)

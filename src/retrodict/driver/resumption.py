@@ -1,17 +1,23 @@
 """What a call means for its folder: a new run, the same run going on, or a refusal."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from retrodict.driver.reevaluation import changed_behaviour
 from retrodict.driver.request import Request
 from retrodict.engine.core import Engine
 from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
-from retrodict.problem.fingerprint import describe_problem, differences
+from retrodict.provenance.changes import without_working_memory
+from retrodict.provenance.fingerprint import describe_problem, differences
+from retrodict.provenance.source import stored_name
 from retrodict.store.bank import Deposit, banked_points
+from retrodict.store.folder import Folder
 from retrodict.store.journal import Journal
 from retrodict.store.manifest import Leg, Manifest, current_environment
 
@@ -33,7 +39,7 @@ def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Depos
         purpose=purpose,
         banks=described,
         samples=request.samples,
-        problem=describe_problem(request.problem),
+        problem=_described(request),
         parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
         legs=[Leg(0, method.describe(), request.budget)],
         options=request.options.describe(),
@@ -48,7 +54,7 @@ def resumed_manifest(
     request: Request, stored: Manifest, journal: Journal, next_step: int, where: str
 ) -> Manifest:
     """The manifest with this call's changes, which hold from `next_step` on."""
-    leg, method_name = stored.legs[-1], type(request.method).__name__
+    leg, method_name = stored.legs[-1], stored_name(type(request.method))
     if (
         leg.method["type"] != method_name
         or stored.purpose.partition(_AFTER_BANK)[0] != request.purpose
@@ -69,9 +75,12 @@ def resumed_manifest(
             f"budget of {request.budget:,}, which is the total over all resumptions."
         )
 
-    problem = describe_problem(request.problem)
+    problem = _described(request)
     parameters = [asdict(parameter) for parameter in request.problem.joint_prior.parameters]
     changed = differences(stored.problem, problem)
+    # Any other change starts the method afresh, and stored points may mean nothing under it.
+    if changed.keys() <= _CODE | _COMPARISON:
+        changed = changed_behaviour(request.problem, stored, journal) | changed
     # A summary that makes something else of the data does not give what the old one gave.
     code = _CODE - {"summary"} if "observed" in changed else _CODE
     if changed:
@@ -91,7 +100,7 @@ def resumed_manifest(
     banked = banked_points(stored.banks)
     if changed.keys() <= harmless:
         spent = journal.issued_before(leg.first_batch)
-        method = request.settled_method(rebuild_settings(leg.method), spent, banked)
+        method = request.settled_method(rebuild_settings(leg.method, request.method), spent, banked)
         new_leg = replace(leg, from_step=next_step, method=method.describe(), budget=request.budget)
     else:
         if journal.is_recovering:
@@ -124,9 +133,9 @@ def probed_manifest(
     request: Request, stored: Manifest, manifest: Manifest, engine: Engine, where: str
 ) -> Manifest:
     """Repeat one stored simulation, to catch a change that the source text does not show."""
-    if stored.allowed_changes != manifest.allowed_changes:
+    if stored.unchanged_from != manifest.unchanged_from:
         return manifest
-    now = describe_problem(request.problem)
+    now = _described(request)
     change = hidden_change(
         engine, stored.unchanged_from, stored.problem, now, can_repeat=stored.is_repeatable_here
     )
@@ -139,6 +148,24 @@ def probed_manifest(
         allowed_changes=[*manifest.allowed_changes, change],
         unchanged_from=engine.journal.n_batches,
     )
+
+
+@contextmanager
+def noting_working_memory(request: Request, manifest: Manifest, folder: Folder) -> Iterator[None]:
+    """Leave whatever simulating alters out of the run's record, since it is no setting."""
+    stored = manifest.problem
+    if "dependencies" not in stored:  # a run of release 0.1
+        manifest.problem = _described(request) | stored
+    try:
+        yield
+    finally:
+        manifest.problem = without_working_memory(manifest.problem, request.problem)
+        if manifest.problem != stored:
+            manifest.save(folder)
+
+
+def _described(request: Request) -> dict[str, Any]:
+    return describe_problem(request.problem, type(request.method))
 
 
 def _refuse_changes(

@@ -22,6 +22,7 @@ _FOR_START, _FOR_STEP, _FOR_CONCLUSION = range(3)
 
 def take_steps(
     all_legs: list[Leg],
+    passed: Method[Any],
     saved: Checkpoint | None,
     save: Callable[[Checkpoint], None],
     context: Context,
@@ -34,7 +35,7 @@ def take_steps(
     context.take_sizes_from(saved.sizes_from if saved else 0)
     while True:
         try:
-            return _take_steps(all_legs, saved, save, context, engine, seeds)
+            return _take_steps(all_legs, passed, saved, save, context, engine, seeds)
         except NewSizes:
             context.take_sizes_from(engine.journal.sizes.batches)
             saved = None
@@ -42,6 +43,7 @@ def take_steps(
 
 def _take_steps(
     all_legs: list[Leg],
+    passed: Method[Any],
     saved: Checkpoint | None,
     save: Callable[[Checkpoint], None],
     context: Context,
@@ -52,7 +54,7 @@ def _take_steps(
     began = saved_at = time.monotonic()
     last = all_legs[-1]
     legs = [leg for leg in all_legs if leg.first_batch == last.first_batch]
-    methods: list[Method[Any]] = [rebuild_settings(leg.method) for leg in legs]
+    methods: list[Method[Any]] = [rebuild_settings(leg.method, passed) for leg in legs]
     context.first_batch = last.first_batch
 
     def go_to(point: Checkpoint) -> Any:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrodict.arrays import Floats, Ints
-from retrodict.engine.reachable import reachable_from
 from retrodict.engine.work import Task
 from retrodict.problem.batching import Batched
+from retrodict.provenance.walker import reachable_from
 from retrodict.simulators.compiling import Compiled
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import Any
 
 from retrodict.engine.compiled_rows import runs_compiled
 from retrodict.engine.cpus import allocated_cpus
-from retrodict.engine.reachable import reachable_from
 from retrodict.engine.runner import Runner
 from retrodict.engine.threads import Threads
 from retrodict.engine.vetting import Vetted
 from retrodict.engine.work import SLICE_SECONDS, Activity, Backlog, Deliver, Executor, Reply, Task
 from retrodict.problem.jax_functions import JaxFunction
+from retrodict.provenance.walker import reachable_from
 from retrodict.simulators.compiling import Compiled
 
 # Starting workers costs up to a second or so, and sending them a chunk about a millisecond.

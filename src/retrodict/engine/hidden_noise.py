@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from retrodict.engine.reachable import reachable_from
 from retrodict.errors import SimulationError
+from retrodict.provenance.walker import reachable_from
 
 # The global generators are watched for this many calls, in case a library draws from them.
 _WATCHED_CALLS = 16
@@ -104,12 +104,19 @@ def _reseed(generator: Any, words: Any) -> None:
     if isinstance(generator, random.Random):
         generator.seed(words.tobytes())
     elif isinstance(generator, np.random.RandomState):
-        generator.set_state(
-            np.random.RandomState(type(generator._bit_generator)(words)).get_state(False)
-        )
+        kind = _bit_generators()[generator.get_state(legacy=False)["bit_generator"]]
+        generator.set_state(np.random.RandomState(kind(words)).get_state(legacy=False))
     else:
         bits = getattr(generator, "bit_generator", generator)
         bits.state = type(bits)(words).state
+
+
+def _bit_generators() -> dict[str, Any]:
+    """By the name that a state gives them, which is all that a `RandomState` tells of its own."""
+    kinds: list[Any] = [np.random.BitGenerator]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return {kind.__name__: kind for kind in kinds}
 
 
 def _get_state(generator: Any) -> Any:

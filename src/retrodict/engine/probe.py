@@ -5,8 +5,7 @@ from typing import Any
 
 from retrodict.engine.core import Engine
 from retrodict.engine.vetting import CHEAP_SECONDS, agree
-from retrodict.errors import listing
-from retrodict.problem.surroundings import edited_names
+from retrodict.provenance.changes import changed_dependencies
 from retrodict.store.journal import Journal
 from retrodict.store.outcomes import Outcomes
 
@@ -22,26 +21,29 @@ def hidden_change(
 ) -> str | None:
     """How the simulator has changed between two descriptions of a problem, if it has.
 
-    One stored simulation is repeated where that is cheap. Otherwise the helpers and constants
-    that the simulator uses are compared, which is cruder. `columns` picks the engine's summaries
+    One stored simulation is repeated where that is cheap. It runs only some of the code, so if it
+    agrees, a helper or a value that differs still counts. `columns` picks the engine's summaries
     from the stored ones.
     """
     stored = _cheap_success(engine.journal, first_batch, "block_size" in now["simulator"])
     if stored is None or not can_repeat:
-        edited = edited_names(before["surroundings"], now["surroundings"])
-        return f"the simulator uses {listing(edited)}, which has changed" if edited else None
+        return changed_dependencies(before, now, "simulator")
+    edit = changed_dependencies(before, now, "simulator", with_files=False)
     index, outcomes = stored
     ids = range(outcomes.first_id, outcomes.first_id + len(outcomes))
     if columns is not None:
         outcomes.summaries = outcomes.summaries[:, columns]
     again = engine.repeat(index, ids)
     was_cut_short = any(failure.status == "timeout" for failure in again.failures.values())
+    if agree(outcomes, again):
+        return edit
     # A simulator that does not even agree with itself has noise that no seed reaches.
-    if was_cut_short or agree(outcomes, again) or not agree(again, engine.repeat(index, ids)):
-        return None
+    if was_cut_short or not agree(again, engine.repeat(index, ids)):
+        return changed_dependencies(before, now, "simulator")
+    cause = edit or "the simulator, or something that it uses, has changed"
     return (
-        f"simulation {ids.start} now gives other summaries from the same parameters and seed, "
-        "so the simulator, or something that it uses, has changed"
+        f"{cause}, and simulation {ids.start} now gives other summaries from the same parameters "
+        "and seed"
     )
 
 

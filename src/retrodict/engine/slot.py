@@ -17,10 +17,10 @@ import numpy as np
 
 from retrodict.engine.board import Board
 from retrodict.engine.failures import whole_call_failed
-from retrodict.engine.imported_state import ImportedState
 from retrodict.engine.programs import put_away
 from retrodict.engine.work import Reply, Running, Task
 from retrodict.errors import SimulationError, listing
+from retrodict.provenance.imported_state import ImportedState
 from retrodict.simulators.processes import cause_of_death, kill_family
 from retrodict.store.outcomes import Failure, Outcomes
 

@@ -1,11 +1,11 @@
 """Pickling the user's functions for a worker."""
 
 import io
-import random
 from typing import Any
 
 import cloudpickle
-import numpy as np
+
+from retrodict.provenance.walker import GLOBAL_GENERATORS
 
 
 def pickled(value: Any) -> bytes:
@@ -22,15 +22,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """
 
     def reducer_override(self, value: Any) -> Any:
-        for position, generator in enumerate(_global_generators()):
+        for position, generator in enumerate(GLOBAL_GENERATORS):
             if value is generator:
                 return _global_generator, (position,)
         return super().reducer_override(value)
 
 
-def _global_generators() -> tuple[Any, Any]:
-    return np.random.mtrand._rand, random.random.__self__  # type: ignore[attr-defined]
-
-
 def _global_generator(position: int) -> Any:
-    return _global_generators()[position]
+    return GLOBAL_GENERATORS[position]

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import numpy as np
 
-from retrodict.engine.reachable import reachable_from
 from retrodict.engine.runner import Runner
 from retrodict.engine.slot import NotTheSameModel
 from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Dispatcher, Reply, Task
 from retrodict.errors import ProblemError
+from retrodict.provenance.walker import reachable_from
 from retrodict.store.outcomes import Outcomes
 
 # A simulation this short may be repeated off the budget.

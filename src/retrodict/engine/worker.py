@@ -29,7 +29,8 @@ def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None
     channel = Connection(channel_descriptor)
     try:
         task, state = pickle.loads(channel.recv_bytes())
-        unlike = state.differences()
+        functions = {"simulator": task.simulator, "summary": task.summary, "fixed": task.fixed}
+        unlike = state.differences(**functions)
         runner = Runner(task, Board(task, mmap.mmap(board_descriptor, 0)))
     except Exception:
         channel.send(traceback.format_exc())
@@ -41,7 +42,8 @@ def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None
         sys.stdout.flush()
         if (chunks := chunks + 1) <= _WATCHED_CHUNKS:
             # What a simulation alters is its working memory, and no setting.
-            unlike = dict(unlike.items() & state.differences().items()) if unlike else {}
+            if unlike:
+                unlike = dict(unlike.items() & state.differences(**functions).items())
             reply = replace(reply, unlike=tuple(unlike))
         channel.send(reply)
 

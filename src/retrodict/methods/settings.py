@@ -4,19 +4,22 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from retrodict.errors import SettingsError
+from retrodict.provenance.source import stored_name
 
-_BY_NAME: dict[str, type["Settings"]] = {}
+_BUILT_IN: dict[str, type["Settings"]] = {}
+_USERS: dict[str, type["Settings"]] = {}
 
 
 @dataclass(frozen=True)
 class Settings:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _BY_NAME[cls.__name__] = cls
+        name, is_built_in = stored_name(cls), cls.__module__.startswith("retrodict.")
+        (_BUILT_IN if is_built_in else _USERS)[name] = cls
 
     def describe(self) -> dict[str, Any]:
         settings = {field.name: _described(getattr(self, field.name)) for field in fields(self)}
-        return {"type": type(self).__name__, **settings}
+        return {"type": stored_name(type(self)), **settings}
 
     def refuse_changes(self, previous: "Settings", *names: str) -> None:
         """For the settings that a run cannot go on under other values of."""
@@ -32,15 +35,18 @@ class Settings:
         object.__setattr__(self, name, value)
 
 
-def rebuild_settings(description: dict[str, Any]) -> Any:
+def rebuild_settings(description: dict[str, Any], passed: Any = None) -> Any:
+    """Where several classes have the stored name, that of the object `passed` is meant."""
     settings = dict(description)
-    kind = settings.pop("type")
-    if kind not in _BY_NAME:
+    kind, classes = settings.pop("type"), _USERS | _BUILT_IN
+    if isinstance(passed, Settings):
+        classes[stored_name(type(passed))] = type(passed)
+    if kind not in classes:
         raise SettingsError(f"The run's settings name {kind}, which this retrodict does not have.")
     for name, value in settings.items():
-        if isinstance(value, dict) and value.get("type") in _BY_NAME:
-            settings[name] = rebuild_settings(value)
-    return _BY_NAME[kind](**settings)
+        if isinstance(value, dict) and value.get("type") in classes:
+            settings[name] = rebuild_settings(value, getattr(passed, name, None))
+    return classes[kind](**settings)
 
 
 def _described(value: Any) -> Any:

@@ -13,7 +13,6 @@ from retrodict.problem.batching import Batched, as_batch_of_one, gives_blocks, r
 from retrodict.problem.layout import LayoutError, TableColumns, only_counts_rows
 from retrodict.problem.observations import Observations
 from retrodict.problem.rows import RowMatcher, UnusableOutput
-from retrodict.problem.source import describe_code, digest_value
 
 
 class Columns(dict[str, Any]):
@@ -34,10 +33,10 @@ class Cut:
     def __init__(self, observations: Observations) -> None:
         frame = observations.to_frame()
         self._index, self._length = list(observations.index), len(frame)
-        self._interpolate, self._all_rows = observations.interpolate, frame.index
+        self.interpolate, self._all_rows = observations.interpolate, frame.index
         # Without an index or a gap there is nothing to cut, and an output may have any length.
         self._rows = {
-            name: RowMatcher(column.dropna().index, self._interpolate)
+            name: RowMatcher(column.dropna().index, self.interpolate)
             if self._index or column.hasnans
             else None
             for name, column in frame.items()
@@ -58,9 +57,9 @@ class Cut:
         table.rows = self._all_rows
         return table
 
-    def fingerprint(self) -> dict[str, Any]:
-        rows = {name: rows and list(map(str, rows.wanted)) for name, rows in self._rows.items()}
-        return {"observed rows": digest_value(rows), "interpolate": self._interpolate}
+    def rows(self) -> dict[str, Any]:
+        """The labels that each column is cut to, where it is cut."""
+        return {name: rows and list(map(str, rows.wanted)) for name, rows in self._rows.items()}
 
     def __call__(self, output: Any, *, many: bool = False, keep_others: bool = False) -> Columns:
         """With `many`, the output is a batch, and a column with labels becomes a DataFrame."""
@@ -181,9 +180,6 @@ class Aligned:
         if gives_blocks(simulator) and isinstance(self.summary, Batched | None):
             return Batched(replace(self, many=True, keeps_others=self.summary is None))
         return replace(self, keeps_others=self.summary is None)
-
-    def fingerprint(self) -> dict[str, Any]:
-        return (describe_code(self.summary) or {}) | self.cut.fingerprint()
 
     def __call__(self, output: Any) -> Any:
         columns = self.cut(output, many=self.many, keep_others=self.keeps_others)

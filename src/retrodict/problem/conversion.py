@@ -11,10 +11,10 @@ from scipy.special import ndtri
 from retrodict.arrays import Array, Floats
 from retrodict.problem import distributions as known
 from retrodict.problem.distributions import Distribution
-from retrodict.problem.fingerprint import rebuild_entry
 from retrodict.problem.multivariate import Dirichlet, MultivariateNormal
 from retrodict.problem.prior import Prior
 from retrodict.problem.proposal import Proposal
+from retrodict.problem.rebuilding import rebuild_entry
 from retrodict.problem.scipy_priors import SciPyDistribution
 from retrodict.stats.mixture import standard_normal_log_density
 

@@ -12,8 +12,8 @@ from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, SettingsError, UnreliablePosterior, listing, whole_number
 from retrodict.neural.estimator import Estimator, Sample
 from retrodict.problem.definition import Problem
-from retrodict.problem.fingerprint import rebuild_prior
 from retrodict.problem.prior import Prior
+from retrodict.problem.rebuilding import rebuild_prior
 from retrodict.problem.target import Target
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.new_data import form_of, row_for

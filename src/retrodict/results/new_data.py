@@ -10,8 +10,8 @@ from retrodict.problem.alignment import Aligned, Cut
 from retrodict.problem.batching import call_on_one
 from retrodict.problem.layout import LayoutError, layout_of
 from retrodict.problem.observations import Observations
-from retrodict.problem.source import digest_value
 from retrodict.problem.target import Target
+from retrodict.provenance.source import describe_cut, digest_value
 from retrodict.results.findings import Finding
 from retrodict.results.unfamiliar import unfamiliar_to
 from retrodict.summaries.recipes import from_recipe
@@ -65,7 +65,7 @@ def _summarised(run: "Run", summary: Any, observed: Any) -> tuple[Any, Any]:
     data = cut.data(observed) if cut else observed
     if not has_summary:
         return data, data
-    if is_table and cut and cut.fingerprint()["observed rows"] != stored["observed rows"]:
+    if is_table and cut and describe_cut(cut)["observed rows"] != stored["observed rows"]:
         raise ProblemError(
             "These data have other rows or columns than the run's, so their summaries would mean "
             "something else. Calibrate them in a run of their own."

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from retrodict.arrays import Array, Floats
-from retrodict.problem.fingerprint import rebuild_prior
 from retrodict.problem.prior import Parameter
 from retrodict.problem.proposal import Proposal
+from retrodict.problem.rebuilding import rebuild_prior
 from retrodict.results.posterior import Posterior
 
 if TYPE_CHECKING:

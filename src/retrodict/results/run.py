@@ -18,16 +18,11 @@ from retrodict.errors import ProblemError, SettingsError, StoreError
 from retrodict.problem.batching import take_rows
 from retrodict.problem.definition import Problem, as_problem
 from retrodict.problem.distances import Distance
-from retrodict.problem.fingerprint import (
-    describe_problem,
-    differences,
-    rebuild_distance,
-    rebuild_prior,
-    rebuild_target,
-)
 from retrodict.problem.prior import Parameter, Prior
+from retrodict.problem.rebuilding import rebuild_distance, rebuild_prior, rebuild_target
 from retrodict.problem.samples import with_sizes
 from retrodict.problem.target import LARGEST_SUMMARY, Target
+from retrodict.provenance.fingerprint import describe_problem, differences
 from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.posterior import Posterior

@@ -117,7 +117,7 @@ class Command(Program):
         return "", None
 
     def _settings(self) -> dict[str, Any]:
-        from retrodict.problem.source import describe_code
+        from retrodict.provenance.source import describe_code
 
         return {
             "command": shlex.join(self._portable),

@@ -10,7 +10,7 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, suggestion, whole_number
-from retrodict.problem.source import digest_value
+from retrodict.provenance.source import digest_value
 from retrodict.simulators import gillespie
 from retrodict.simulators.compiling import Compiled
 from retrodict.simulators.formulas import Formula, read_formula

@@ -136,6 +136,10 @@ class Journal:
         return max([self.issued, *(entry["first_id"] + entry["count"] for entry in awaiting)])
 
     @property
+    def folder(self) -> Folder:
+        return self._folder
+
+    @property
     def issued(self) -> int:
         """The number of simulations that batches have claimed, finished or not."""
         return self.issued_before(len(self.records))

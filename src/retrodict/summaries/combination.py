@@ -10,7 +10,7 @@ import numpy as np
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError
 from retrodict.problem.batching import Batched, row_of
-from retrodict.problem.source import describe_code, digest_value
+from retrodict.provenance.source import describe_code, digest_value
 from retrodict.summaries.series import Series, Source, check_source, read_series
 
 Named: TypeAlias = dict[str, Floats]

@@ -15,7 +15,7 @@ from retrodict.neural.networks import Network, Regression
 from retrodict.neural.reading import Reader
 from retrodict.problem.batching import Batched, call_on_one
 from retrodict.problem.layout import Keyed, Layout, LayoutError, rebuild_layout
-from retrodict.problem.source import describe_code, digest_value
+from retrodict.provenance.source import describe_code, digest_value
 from retrodict.summaries.combination import as_batched
 
 _CELLS_AT_ONCE = 2**18

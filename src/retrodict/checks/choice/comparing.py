@@ -36,7 +36,7 @@ from retrodict.methods.smc.method import SMC
 from retrodict.methods.tolerance import EUCLIDEAN_BY_DEFAULT, tolerance_not_reached
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import Distance, Learned, as_distance, default_distance
-from retrodict.problem.fingerprint import describe_distance
+from retrodict.provenance.fingerprint import have_one_distance
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
 from retrodict.store.folder import PARTIAL, Folder
@@ -160,10 +160,8 @@ def _checked_names(models: Mapping[str, Problem]) -> list[str]:
 
 def _given_distance(models: Mapping[str, Problem], override: Any) -> Distance | None:
     first, *others = models.values()
-    if override is None:
-        ours = describe_distance(first.distance, first.target)
-        if any(describe_distance(other.distance, other.target) != ours for other in others):
-            raise ProblemError("The models' distances differ. Pass one for all, as distance=...")
+    if override is None and not all(have_one_distance(first, other) for other in others):
+        raise ProblemError("The models' distances differ. Pass one for all, as distance=...")
     distance = first.distance if override is None else as_distance(override)
     if isinstance(distance, Learned):
         raise ProblemError(

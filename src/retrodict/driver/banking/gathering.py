@@ -17,8 +17,8 @@ from retrodict.driver.banking.tables import deposit_of_table
 from retrodict.driver.request import Request
 from retrodict.errors import Error, SettingsError, StoreError
 from retrodict.problem.definition import Problem
-from retrodict.problem.fingerprint import describe_problem, differences
-from retrodict.problem.surroundings import edited_names
+from retrodict.provenance.changes import changed_dependencies
+from retrodict.provenance.fingerprint import describe_problem, differences
 from retrodict.results.run import Run, load
 from retrodict.store.bank import Deposit, Lot, read_deposits
 from retrodict.store.folder import Folder
@@ -45,7 +45,7 @@ def kept_deposits(request: Request, stored: Manifest | None, folder: Folder) -> 
     if stored is None or not stored.banks or not request.method.takes_bank:
         return []
     before, now = stored.problem, describe_problem(request.problem)
-    if differences(before, now) or edited_names(before["surroundings"], now["surroundings"]):
+    if differences(before, now) or changed_dependencies(before, now, "simulator"):
         return []
     return list(read_deposits(folder, stored))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from retrodict.arrays import Floats
 from retrodict.driver.banking.lots import BankError, coordinates_of, restated, varying_size
+from retrodict.driver.reevaluation import reduces_otherwise
 from retrodict.engine.core import Engine
 from retrodict.engine.options import Options
 from retrodict.engine.probe import hidden_change
@@ -17,8 +18,10 @@ from retrodict.problem.batching import take_rows
 from retrodict.problem.conversion import free_entries
 from retrodict.problem.definition import Problem
 from retrodict.problem.distributions import Choice
-from retrodict.problem.fingerprint import describe_problem, differences, is_same, rebuild_entry
-from retrodict.problem.source import digest_value
+from retrodict.problem.rebuilding import rebuild_entry
+from retrodict.provenance.behaviour import changed_constraint
+from retrodict.provenance.fingerprint import describe_problem, differences, is_same
+from retrodict.provenance.source import digest_value
 from retrodict.results.run import Run
 from retrodict.store.bank import Deposit, Lot, read_lots
 from retrodict.store.seeds import Seeds
@@ -54,11 +57,21 @@ def deposit_of_run(
             "lack, so here they would have succeeded. Keep those summaries in the data.",
         )
 
+    if problem.target.names == run.target.names and (
+        change := reduces_otherwise(problem, run.manifest, run.journal)
+    ):
+        raise BankError(name, f"{change}. {_OF_ANOTHER_MODEL}")
+
     same_coordinates = list(free_entries(theirs["prior"]).items()) == list(
         free_entries(ours["prior"]).items()
     )
     # Where another constraint cut a proposal, the holes that it left are not known here.
     is_uncut = theirs["constraint"] is None or "constraint" not in differences(theirs, ours)
+    if is_uncut and same_coordinates and theirs["constraint"]:
+        first = range(run.manifest.unchanged_from, len(run.journal.records))[:1]
+        is_uncut = not any(
+            changed_constraint(problem.joint_prior, run.journal.points(i)) for i in first
+        )
     lots = []
     for lot, is_own in _lots(run):
         lot["summaries"] = lot["summaries"][:, order]

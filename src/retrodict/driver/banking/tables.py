@@ -17,7 +17,7 @@ from retrodict.names import find_name
 from retrodict.problem.definition import Problem
 from retrodict.problem.prior import Parameter
 from retrodict.problem.samples import size_name
-from retrodict.problem.source import digest_value
+from retrodict.provenance.source import digest_value
 from retrodict.results.exports import unescaped
 from retrodict.store.bank import Deposit, Lot
 

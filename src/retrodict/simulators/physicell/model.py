@@ -135,7 +135,7 @@ class Model(Program):
                     warn("%s also changes %s, which inherit %s.", name, listing(heirs), place)
 
     def _settings(self) -> dict[str, Any]:
-        from retrodict.problem.source import describe_code
+        from retrodict.provenance.source import describe_code
 
         return {
             "targets": {name: sorted(map(repr, places)) for name, places in self.targets.items()},

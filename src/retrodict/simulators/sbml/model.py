@@ -13,7 +13,7 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import ProblemError, number_within, one_of, suggestion, whole_number
-from retrodict.problem.source import digest_value
+from retrodict.provenance.source import digest_value
 from retrodict.simulators.preparing import Preparing
 from retrodict.simulators.sbml.noise import noise_by_output
 from retrodict.simulators.schedule import DEFAULT_MAX_EVENTS, TIME, checked_times, read_doses

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from retrodict.problem.alignment import Aligned, Cut
 from retrodict.problem.batching import Batched
 from retrodict.problem.distributions import label
 
@@ -22,6 +23,9 @@ def describe_code(function: Any) -> dict[str, Any] | None:
     """
     if function is None:
         return None
+    if isinstance(function, Aligned):
+        summary = describe_code(function.summary) or {}
+        return {"name": "Aligned", **summary, **describe_cut(function.cut)}
     if hasattr(function, "fingerprint"):
         return {"name": type(function).__name__, **function.fingerprint()}
     if isinstance(function, Batched):
@@ -37,6 +41,10 @@ def describe_code(function: Any) -> dict[str, Any] | None:
     return {"name": name, "source": _digest(_source(code) if code else name)}
 
 
+def describe_cut(cut: Cut) -> dict[str, Any]:
+    return {"observed rows": digest_value(cut.rows()), "interpolate": cut.interpolate}
+
+
 def _source(code: CodeType) -> str:
     """The text of a function alone: the rest of a lambda's line may hold the budget."""
     nodes = syntax_of(code)
@@ -45,7 +53,14 @@ def _source(code: CodeType) -> str:
 
 def syntax_of(code: CodeType) -> list[ast.AST]:
     """The definitions at a function's place in its file; none where there is no source."""
-    text = "".join(linecache.getlines(code.co_filename))
+    return _syntax_when_first_seen(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def _syntax_when_first_seen(code: CodeType, file: str) -> list[ast.AST]:
+    """A file may be edited after it is imported, and then imported again or not."""
+    linecache.checkcache(file)
+    text = "".join(linecache.getlines(file))
     return _functions_in(text).get((code.co_name, code.co_firstlineno), [])
 
 
@@ -93,3 +108,11 @@ def digest_value(value: Any) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def stored_name(kind: type) -> str:
+    """A user's class must not pass for the built-in that it extends and is named after."""
+    ours = {
+        base.__name__: base for base in kind.__mro__ if base.__module__.startswith("retrodict.")
+    }
+    return kind.__name__ if ours.get(kind.__name__, kind) is kind else f"Custom{kind.__name__}"

@@ -1,6 +1,5 @@
 """A JSON account of a problem, by which a run knows it again and is read without it."""
 
-import inspect
 import textwrap
 from collections.abc import Mapping
 from numbers import Real
@@ -9,39 +8,32 @@ from typing import Any
 import numpy as np
 
 from retrodict.errors import listing
-from retrodict.problem import distributions, multivariate
 from retrodict.problem.definition import Problem
-from retrodict.problem.distances import BUILT_IN_DISTANCES, Distance, UserDistance
+from retrodict.problem.distances import Distance, UserDistance
 from retrodict.problem.distributions import Distribution, label
-from retrodict.problem.layout import rebuild_layout
 from retrodict.problem.prior import Derived, Fixed, Prior, Tied
-from retrodict.problem.scipy_priors import SciPyDistribution, rebuild_scipy
-from retrodict.problem.source import describe_code, digest_value
-from retrodict.problem.surroundings import describe_surroundings, edited_names
+from retrodict.problem.rebuilding import rebuild_target
+from retrodict.problem.scipy_priors import SciPyDistribution
 from retrodict.problem.target import Target
+from retrodict.provenance.behaviour import measures_otherwise, trial_distances
+from retrodict.provenance.changes import (
+    changed_dependencies,
+    describe_dependencies,
+    digests_of,
+    edited_names,
+)
+from retrodict.provenance.source import describe_code, digest_value, stored_name
 
-_DISTRIBUTIONS: dict[str, type[Distribution]] = {
-    name: cls
-    for module in (distributions, multivariate)
-    for name, cls in vars(module).items()
-    if isinstance(cls, type) and issubclass(cls, Distribution) and not inspect.isabstract(cls)
-}
 
-
-def describe_problem(problem: Problem) -> dict[str, Any]:
-    target, entries = problem.target, problem.joint_prior.entries.values()
-    derived = [entry.function for entry in entries if isinstance(entry, Derived)]
-    distance = problem.distance.function if isinstance(problem.distance, UserDistance) else None
+def describe_problem(problem: Problem, method: type | None = None) -> dict[str, Any]:
+    target = problem.target
     return {
         "prior": describe_prior(problem.joint_prior),
         "constraint": describe_code(problem.constraint),
         "simulator": describe_code(problem.simulator),
         "summary": describe_code(problem.summary),
-        "surroundings": describe_surroundings(problem.simulator, problem.summary),
-        "constraint_surroundings": describe_surroundings(problem.constraint),
-        "prior_surroundings": describe_surroundings(*derived),
-        "distance_surroundings": describe_surroundings(distance),
-        "reduce_surroundings": describe_surroundings(problem.reduce),
+        "dependencies": describe_dependencies(problem, method),
+        "trial_distances": trial_distances(problem),
         "reduces_outputs": problem.reduces_outputs,
         "replicates": problem.replicates,
         "reduce": describe_code(problem.reduce),
@@ -58,7 +50,16 @@ def describe_prior(prior: Prior) -> dict[str, Any]:
 def describe_distance(distance: Distance | None, target: Target) -> dict[str, Any] | None:
     if isinstance(distance, UserDistance):
         return {"type": "function", "function": describe_code(distance.function)}
-    return {"type": type(distance).__name__, **distance.settings(target)} if distance else None
+    return {"type": stored_name(type(distance)), **distance.settings(target)} if distance else None
+
+
+def have_one_distance(first: Problem, second: Problem) -> bool:
+    """Of two problems with the same data."""
+    ours, theirs = (describe_distance(p.distance, p.target) for p in (first, second))
+    return ours == theirs and not (
+        edited_names(digests_of(first.distance), digests_of(second.distance))
+        or measures_otherwise(trial_distances(first), trial_distances(second))
+    )
 
 
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, str]:
@@ -74,11 +75,10 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
     elif edited := [name for name in before if not is_same(before[name], after[name])]:
         change = _change(before[edited[0]], after[edited[0]])
         found["prior"] = f"the prior of {listing(edited)} has changed{change}"
-    # Repeating a simulation tries out none of these.
-    for part in ("prior", "constraint", "distance", "reduce"):
-        sides = (side.get(f"{part}_surroundings", {}) for side in (stored, current))
-        if part not in found and (edited := edited_names(*sides)):
-            found[part] = f"the {part} uses {listing(edited)}, which has changed"
+    # The simulator's are compared where a simulation can be repeated too.
+    for part in ("summary", "prior", "constraint", "distance", "reduce", "method"):
+        if part not in found and (edit := changed_dependencies(stored, current, part)):
+            found[part] = edit
 
     old, new = rebuild_target(stored), rebuild_target(current)
     if not old.has_columns_of(new):
@@ -91,6 +91,10 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
             f"{old.names[i]} from {old.values[i]:.12g} to {new.values[i]:.12g}" for i in moved
         )
         found["observed"] = f"the observed data have changed ({listing(changes, 3)})"
+    elif "distance" not in found and measures_otherwise(
+        stored.get("trial_distances"), current.get("trial_distances")
+    ):
+        found["distance"] = "the distance gives other values for the same summaries"
     return found
 
 
@@ -123,25 +127,6 @@ def _brief(value: Any) -> str:
     return textwrap.shorten(str(value), 60, placeholder=" …")
 
 
-def rebuild_prior(description: Mapping[str, Any]) -> Prior | None:
-    """The prior of a stored problem, or None if it needs the user's code."""
-    entries = {name: rebuild_entry(name, e) for name, e in description["prior"].items()}
-    if description["constraint"] or any(entry is None for entry in entries.values()):
-        return None
-    return Prior(entries)
-
-
-def rebuild_target(description: Mapping[str, Any]) -> Target:
-    return Target(rebuild_layout(description["layout"]), np.array(description["observed"], float))
-
-
-def rebuild_distance(description: Mapping[str, Any]) -> Distance | None:
-    """A stored distance, or None if it is the user's own function."""
-    settings = dict(description)
-    built_in = BUILT_IN_DISTANCES.get(settings.pop("type"))
-    return built_in(**settings) if built_in else None
-
-
 def _describe_entry(entry: Distribution | Derived | Tied | Fixed) -> dict[str, Any]:
     if isinstance(entry, Derived):
         return {"type": "Derived", "function": describe_code(entry.function)}
@@ -152,19 +137,5 @@ def _describe_entry(entry: Distribution | Derived | Tied | Fixed) -> dict[str, A
         if isinstance(entry.value, Real | str | np.generic):
             return {"type": "Fixed", "value": label(entry.value)}
         return {"type": "Fixed", "digest": digest_value(entry.value)}
-    kind = "SciPy" if isinstance(entry, SciPyDistribution) else type(entry).__name__
+    kind = "SciPy" if isinstance(entry, SciPyDistribution) else stored_name(type(entry))
     return {"type": kind, **entry.settings()}
-
-
-def rebuild_entry(name: str, description: Mapping[str, Any]) -> Any:
-    """One entry of a stored prior, or None if it needs the user's code."""
-    settings = dict(description)
-    kind = settings.pop("type")
-    if kind == "Fixed":
-        return settings.get("value", ())  # a fixed array or object appears in no table
-    if kind == "Tied":
-        distribution = rebuild_entry(name, settings["distribution"])
-        return distribution and Tied(settings["other"], distribution)
-    if kind == "SciPy":
-        return rebuild_scipy(name, settings)
-    return _DISTRIBUTIONS[kind](**settings) if kind in _DISTRIBUTIONS else None

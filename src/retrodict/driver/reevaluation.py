@@ -1,0 +1,77 @@
+"""Evaluating the constraint, derived values, `reduce` and the distance again on a stored run."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import StoreError
+from retrodict.problem.definition import Problem
+from retrodict.problem.distances import UserDistance
+from retrodict.provenance.behaviour import (
+    MOST_POINTS,
+    changed_constraint,
+    changed_values,
+    gives_other_values,
+)
+from retrodict.results.accepted import summaries_at
+from retrodict.results.run import Run
+from retrodict.store.folder import Folder
+from retrodict.store.journal import Journal, read_output
+from retrodict.store.manifest import Manifest
+
+
+def changed_behaviour(problem: Problem, stored: Manifest, journal: Journal) -> dict[str, str]:
+    """By part. The first batch covers the prior, and the last one the posterior."""
+    prior, found = problem.joint_prior, {}
+    batches = range(stored.unchanged_from, len(journal.records))
+    for index in {*batches[:1], *batches[-1:]}:
+        with suppress(StoreError):  # a damaged file shows nothing
+            points = journal.points(index)
+            if change := changed_constraint(prior, points):
+                found["constraint"] = change
+            elif change := changed_values(prior, points.z, journal.parameters(index)):
+                found["prior"] = change
+    with suppress(StoreError):
+        if change := reduces_otherwise(problem, stored, journal):
+            found["reduce"] = change
+    if "trial_distances" not in stored.problem:
+        with suppress(StoreError):
+            if _rejects_accepted(problem, journal.folder):
+                found["distance"] = "the distance now puts accepted points beyond the tolerance"
+    return found
+
+
+def reduces_otherwise(problem: Problem, manifest: Manifest, journal: Journal) -> str | None:
+    batches = list(enumerate(journal.records))[manifest.unchanged_from :]
+    index = max((i for i, batch in batches if batch.combined and batch.is_complete), default=None)
+    if index is None:
+        return None
+    stored = journal.batch(index).summaries[: MOST_POINTS // 10]
+    results, first = list(journal.outcomes(index)), journal.records[index].first_id
+    summaries = np.concatenate([part.summaries for part in results])
+    kept = {i - first: x for r in results for i, x in r.outputs.items() if i not in r.failures}
+
+    def combine() -> Floats:
+        rows = summaries[: len(stored) * problem.replicates]
+        return problem.combine(rows, lambda row: read_output(kept[row]) if row in kept else None)
+
+    has_changed = gives_other_values(combine, stored)
+    return (
+        "the reduce now combines the stored replicates into other values" if has_changed else None
+    )
+
+
+def _rejects_accepted(problem: Problem, folder: Folder) -> bool:
+    """For runs of release 0.1, which stored no distances but their tolerance."""
+    if not isinstance(distance := problem.distance, UserDistance):
+        return False
+    run = Run.read(folder, problem)
+    if not (run.result.is_finished and run.has_posterior and "max_distance" in run.stages):
+        return False
+    rows = summaries_at(run, run.posterior.draws.labels["point"][:MOST_POINTS])
+    epsilon = float(run.epsilon or 0)
+    return gives_other_values(
+        lambda: np.maximum(distance.measure(rows, run.target, {}), epsilon),
+        np.full(len(rows), epsilon),
+    )

@@ -1,0 +1,55 @@
+"""The parts of a problem that a stored description gives back without the user's code."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from retrodict.problem import distributions, multivariate
+from retrodict.problem.distances import BUILT_IN_DISTANCES, Distance
+from retrodict.problem.distributions import Distribution
+from retrodict.problem.layout import rebuild_layout
+from retrodict.problem.prior import Prior, Tied
+from retrodict.problem.scipy_priors import rebuild_scipy
+from retrodict.problem.target import Target
+
+_DISTRIBUTIONS: dict[str, type[Distribution]] = {
+    name: cls
+    for module in (distributions, multivariate)
+    for name, cls in vars(module).items()
+    if isinstance(cls, type) and issubclass(cls, Distribution) and not inspect.isabstract(cls)
+}
+
+
+def rebuild_prior(description: Mapping[str, Any]) -> Prior | None:
+    """The prior of a stored problem, or None if it needs the user's code."""
+    entries = {name: rebuild_entry(name, e) for name, e in description["prior"].items()}
+    if description["constraint"] or any(entry is None for entry in entries.values()):
+        return None
+    return Prior(entries)
+
+
+def rebuild_target(description: Mapping[str, Any]) -> Target:
+    return Target(rebuild_layout(description["layout"]), np.array(description["observed"], float))
+
+
+def rebuild_distance(description: Mapping[str, Any]) -> Distance | None:
+    """A stored distance, or None if it is the user's own function."""
+    settings = dict(description)
+    built_in = BUILT_IN_DISTANCES.get(settings.pop("type"))
+    return built_in(**settings) if built_in else None
+
+
+def rebuild_entry(name: str, description: Mapping[str, Any]) -> Any:
+    """One entry of a stored prior, or None if it needs the user's code."""
+    settings = dict(description)
+    kind = settings.pop("type")
+    if kind == "Fixed":
+        return settings.get("value", ())  # a fixed array or object appears in no table
+    if kind == "Tied":
+        distribution = rebuild_entry(name, settings["distribution"])
+        return distribution and Tied(settings["other"], distribution)
+    if kind == "SciPy":
+        return rebuild_scipy(name, settings)
+    return _DISTRIBUTIONS[kind](**settings) if kind in _DISTRIBUTIONS else None

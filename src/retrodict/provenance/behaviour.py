@@ -1,0 +1,91 @@
+"""Whether the cheap functions of a problem still give what they gave, whatever they read."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from retrodict.arrays import Array, Floats
+from retrodict.errors import ProblemError, listing
+from retrodict.problem.definition import Problem
+from retrodict.problem.distances import BUILT_IN_DISTANCES
+from retrodict.problem.prior import Prior
+from retrodict.problem.proposal import Points
+
+MOST_POINTS = 1000
+_TRIALS = 4
+_SIGNIFICANCE = 1e-9
+
+
+def gives_other_values(compute: Callable[[], Any], stored: Any) -> bool:
+    """A function that does not agree with itself is random, and shows nothing."""
+    return not _agree(first := compute(), stored) and _agree(first, compute())
+
+
+def _agree(first: Any, second: Any) -> bool:
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return first.shape == second.shape and bool(
+        np.allclose(first, second, rtol=1e-6, atol=1e-12 * scale, equal_nan=True)
+    )
+
+
+def trial_distances(problem: Problem) -> list[float] | None:
+    """The user's distance at a few fixed rows around the data; None if it is random or fails."""
+    distance, target = problem.distance, problem.target
+    if distance is None or type(distance) in BUILT_IN_DISTANCES.values():
+        return None
+    shifts = np.sin(np.arange(1, _TRIALS * target.values.size + 1) ** 2).reshape(_TRIALS, -1) / 2
+    rows = np.where(target.values, target.values * (1 + shifts), np.abs(shifts))
+    with suppress(Exception), np.errstate(all="ignore"):  # no simulation need give these rows
+        first, second = (distance.measure(rows.copy(), target, {}) for _ in range(2))
+        return [float(value) for value in first] if _agree(first, second) else None
+    return None
+
+
+def measures_otherwise(before: list[float] | None, now: list[float] | None) -> bool:
+    return before is not None and now is not None and not _agree(before, now)
+
+
+def changed_constraint(prior: Prior, points: Points) -> str | None:
+    """A stricter one rejects stored points, and a laxer one discards fewer draws than then."""
+    if points.proposal is None or prior.constraint is None:
+        return None
+    z = _some(points.z)
+    if gives_other_values(lambda: prior.feasible(z), np.ones(len(z))):
+        return "the constraint now rejects points that the run has simulated"
+    if points.proposal.mixture is None and points.discarded:
+        draws = np.random.default_rng(0).standard_normal((MOST_POINTS, prior.dimension))
+        rejected, drawn = int((~prior.feasible(draws)).sum()), len(points.z) + points.discarded
+        # Under one constraint, rejections fall to the two samples in proportion to their sizes.
+        share = drawn / (drawn + MOST_POINTS)
+        if bdtrc(points.discarded - 1, points.discarded + rejected, share) < _SIGNIFICANCE:
+            return "the constraint now allows more of the prior than it did"
+    return None
+
+
+def changed_values(prior: Prior, z: Floats, stored: Mapping[str, Array]) -> str | None:
+    """Whether stored coordinates still give the parameters that were simulated."""
+
+    def table() -> dict[str, Array]:
+        return prior.table(prior.values(_some(z)))
+
+    try:
+        now = table()
+    except ProblemError as error:
+        return f"the prior now fails at points that the run has simulated ({error})"
+    names = [
+        name
+        for name, column in stored.items()
+        if name in now
+        and {column.dtype.kind, now[name].dtype.kind} <= set("biuf")
+        and not _agree(now[name], _some(column))
+        and _agree(now[name], table()[name])
+    ]
+    return f"the prior now gives other values of {listing(names)}" if names else None
+
+
+def _some(rows: Array) -> Array:
+    return rows[:: len(rows) // MOST_POINTS + 1]

@@ -1,0 +1,85 @@
+"""The variables of imported modules that a simulator reads, which do not travel with it.
+
+A worker imports such a module afresh, and so misses whatever the script has set in it.
+"""
+
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import PurePath
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from retrodict.provenance.dependencies import Dependencies
+from retrodict.provenance.values import PLAIN, digest_of
+from retrodict.provenance.walker import LIBRARIES, reachable_from
+
+
+@dataclass(frozen=True)
+class ImportedState:
+    """As it is in the calling process."""
+
+    digests: dict[str, frozenset[str]]  # of the variables and of their entries
+    # Those that the simulator cannot alter itself, as it might a buffer or a cache.
+    settings: set[str]
+    # Whether the simulator reaches any imported code at all, outside the well-known libraries.
+    is_reached: bool
+
+    @classmethod
+    def of(cls, **functions: Any) -> "ImportedState":
+        dependencies = Dependencies(functions, reads_installed=True)
+        digests, settings = _digests(dependencies), set()
+        is_reached = any(map(_is_sent_by_name, reachable_from(**functions).parts))
+        for name, value, variable, *_ in dependencies.references:
+            if variable and _is_imported(variable[0]):
+                # What is sent by value takes its globals along, but not those of a module.
+                is_reached |= name.endswith(f".{variable[1]}")
+                if variable[1].isidentifier() and isinstance(value, (*PLAIN, FunctionType)):
+                    settings.add(".".join(variable))
+        digests = {name: found for name, found in digests.items() if _is_imported(name[0])}
+        named = {".".join(variable): found for variable, found in digests.items()}
+        return cls(named, set() if dependencies.assigns_by_text else settings, is_reached)
+
+    def differences(self, **functions: Any) -> dict[str, frozenset[str]]:
+        """In a worker: its own digests, where they are not those of the calling process."""
+        if not self.digests:
+            return {}
+        own = _digests(Dependencies(functions, reads_installed=True))
+        named = {".".join(variable): found for variable, found in own.items()}
+        return {k: found for k, found in named.items() if self.digests.get(k, found) != found}
+
+
+def _digests(dependencies: Dependencies) -> dict[tuple[str, str], frozenset[str]]:
+    found = defaultdict(set)
+    for _, value, variable, *_ in dependencies.references:
+        is_text = isinstance(value, str | PurePath)
+        is_scratch = is_text and str(value).startswith(tempfile.gettempdir())
+        if variable and "__file__" not in variable and not is_scratch:
+            found[variable].add(digest_of(value) or "")
+    return {variable: frozenset(own) for variable, own in found.items() if own != {""}}
+
+
+def _is_imported(module: Any) -> bool:
+    if not isinstance(module, str) or module == "__main__":
+        return False
+    if getattr(sys.modules.get(module), "__spec__", None) is None:  # such as Cython's own
+        return False
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return not any(f"{module}.".startswith(f"{other}.") for other in by_value) and (
+        module.partition(".")[0] not in LIBRARIES
+    )
+
+
+def _is_sent_by_name(part: Any) -> bool:
+    if isinstance(part, ModuleType):
+        return _is_imported(part.__name__)
+    if not callable(part) or not _is_imported(getattr(part, "__module__", None)):
+        return False
+    try:
+        return attrgetter(part.__qualname__)(sys.modules[part.__module__]) is part
+    except AttributeError:
+        return False

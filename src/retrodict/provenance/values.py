@@ -1,0 +1,96 @@
+"""Digests of single values, apart from their entries, which are the same in every process."""
+
+import datetime
+import enum
+import operator
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from numbers import Number
+from pathlib import PurePath
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from retrodict.problem.distributions import label
+from retrodict.provenance.source import digest_value
+from retrodict.provenance.walker import LIBRARIES, home_of, package_of, read_code
+
+# Values that their `repr` tells in full.
+PLAIN = (
+    *(Number, np.generic, str, bytes, PurePath, type(None), enum.Enum, range, slice, re.Pattern),
+    *(datetime.date, datetime.timedelta, operator.itemgetter, operator.attrgetter, np.dtype),
+)
+# The entries of a longer container share one subscript.
+MOST_NAMED_ENTRIES, ANY_ENTRY = 64, "[…]"
+_MOST_CELLS = 2**20
+
+
+def digest_of(value: Any) -> str | None:
+    """None for a value that tells nothing about the model."""
+    if _marks_this_process(value) or hasattr(type(value), "py_func"):
+        return None
+    if isinstance(value, np.ndarray) and value.size > _MOST_CELLS and not value.dtype.hasobject:
+        cells = np.asarray(value).flat[:: value.size // (16 * _MOST_CELLS) + 1]
+        return f"large:{digest_value([value.shape, _rounded(cells)])}"
+    if isinstance(value, int | float | np.generic) or (
+        isinstance(value, np.ndarray) and not value.dtype.hasobject
+    ):
+        return digest_value(_rounded(value))
+    if isinstance(value, PLAIN):
+        return f"text:{digest_value(ascii(value))}"
+    if package_of(value if isinstance(value, FunctionType | type) else type(value)) == "retrodict":
+        return None
+    if isinstance(value, FunctionType) and package_of(home_of(value)) not in LIBRARIES:
+        steps = ascii(read_code(value.__code__).steps)
+        return f"{sys.implementation.cache_tag}:{digest_value(steps)}"
+    if isinstance(value, dict):
+        return f"keys:{digest_value(repr(sorted(str(label(key)) for key in value)))}"
+    if isinstance(value, list | tuple | set | frozenset):
+        return f"length:{len(value)}"
+    has_name = callable(value) and isinstance(getattr(value, "__name__", None), str)
+    return f"name:{value.__name__ if has_name else type(value).__name__}"
+
+
+def as_arrays(value: Any) -> list[tuple[str, Any]]:
+    """The numbers and the labels of a table, a tensor or a long list, with suffixes to its name."""
+    package = package_of(type(value))
+    if package == "pandas" and hasattr(value, "iloc"):
+        from pandas.util import hash_pandas_object
+
+        frame = value.to_frame() if value.ndim == 1 else value
+        texts = hash_pandas_object(frame.select_dtypes(exclude="number").astype(str)).to_numpy()
+        numbers = frame.select_dtypes("number").to_numpy(float, na_value=np.nan)
+        return [("", numbers), (ANY_ENTRY, texts), (ANY_ENTRY, repr(list(map(str, frame.columns))))]
+    if package in ("pandas", "xarray", "jax", "jaxlib", "torch") and hasattr(value, "shape"):
+        with suppress(
+            TypeError, RuntimeError
+        ):  # a JAX key or a freed buffer holds no plain numbers
+            array = np.asarray(value.detach().cpu() if package == "torch" else value)
+            return [("", array)] if array.ndim or array.dtype != object else []
+    is_long = type(value) in (list, tuple) and len(value) > MOST_NAMED_ENTRIES
+    is_numbers = is_long and {*map(type, value)} <= {int, float}
+    return [(ANY_ENTRY, np.array(value))] if is_numbers else []
+
+
+def _rounded(value: Any) -> Any:
+    """A constant computed from data differs in its last digits from one machine to another."""
+    if np.asarray(value).dtype.kind != "f":
+        return value
+    mantissa, exponent = np.frexp(np.asarray(value))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.ldexp(np.asarray(mantissa, np.float32).astype(float), exponent))
+
+
+def _marks_this_process(value: Any) -> bool:
+    """A starting time or a scratch file, which each process rightly has of its own."""
+    if isinstance(value, datetime.datetime):
+        return abs((datetime.datetime.now(value.tzinfo) - value).total_seconds()) < 3600
+    if isinstance(value, float):
+        return abs(time.time() - value) < 3600
+    if isinstance(value, str | PurePath):
+        return bool(re.search(rf"(?<!\d){os.getpid()}(?!\d)", str(value)))
+    return isinstance(value, int) and value == os.getpid()
