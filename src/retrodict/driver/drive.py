@@ -67,6 +67,8 @@ def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack)
         manifest = resumed_manifest(request, stored, journal, next_step, where)
         deposits = lost_deposits(request, stored, folder)
 
+    if manifest.observed_part is None:  # it must go on as it began
+        problem = problem.without_cutting()
     journal.sizes.allow(manifest.samples)
     seeds = Seeds(manifest.seed, manifest.purpose)
     progress = Progress(journal, lambda: context, request.budget)

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from retrodict.driver.cutting import digest_of_cut, other_cut
 from retrodict.driver.reevaluation import changed_behaviour
 from retrodict.driver.request import Request
 from retrodict.engine.core import Engine
@@ -40,6 +41,8 @@ def new_manifest(request: Request, abandoned: Manifest | None, banks: list[Depos
         banks=described,
         samples=request.samples,
         problem=_described(request),
+        observed_part=digest_of_cut(request.problem),
+        raw_gaps=request.problem.n_raw_gaps,
         parameters=[asdict(parameter) for parameter in request.problem.joint_prior.parameters],
         legs=[Leg(0, method.describe(), request.budget)],
         options=request.options.describe(),
@@ -81,6 +84,8 @@ def resumed_manifest(
     # Any other change starts the method afresh, and stored points may mean nothing under it.
     if changed.keys() <= _CODE | _COMPARISON:
         changed = changed_behaviour(request.problem, stored, journal) | changed
+    if cut := other_cut(stored, journal, request.problem):
+        changed["cut"] = cut
     # A summary that makes something else of the data does not give what the old one gave.
     code = _CODE - {"summary"} if "observed" in changed else _CODE
     if changed:
@@ -118,6 +123,8 @@ def resumed_manifest(
         stored,
         problem=problem if changed else stored.problem,
         parameters=parameters if changed else stored.parameters,
+        observed_part=digest_of_cut(request.problem) if cut else stored.observed_part,
+        raw_gaps=request.problem.n_raw_gaps if cut else stored.raw_gaps,
         legs=stored.legs if is_unchanged else [*stored.legs, new_leg],
         options=request.options.describe(),
         description=request.description or stored.description,

@@ -60,7 +60,7 @@ def summarise_in_place(
         sources[places] = block
         labelled = simulator.label(outputs[sources])
         try:
-            summaries = summary(labelled)
+            summaries = summary(task.cut(labelled, ignored, many=True))
         except Exception as error:
             if len(block) > 1:
                 blocks += np.array_split(block, 2)

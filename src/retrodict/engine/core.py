@@ -71,6 +71,7 @@ class Engine:
             seeds.base,
             options.keep_outputs or problem.reduces_outputs,
             options.on_failure == "raise",
+            problem.observed_part,
         )
         if self._task.workspace and not journal.begun:
             self._task.workspace.forget_earlier()

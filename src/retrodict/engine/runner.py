@@ -192,6 +192,7 @@ class Runner:
         if self._task.keep_outputs:
             self._partial.outputs[simulation] = as_raw(output)
         try:
+            output = self._task.cut(output, self._writer.ignored)
             summaries = output if summary is None else call_on_one(summary, output)
         except LayoutError:
             raise
@@ -217,6 +218,7 @@ class Runner:
                 if task.keep_outputs:  # first, since a summary may sort its input in place
                     require_rows(outputs, n)
                     self._partial.outputs = {i: as_raw(row_of(outputs, i - ids.start)) for i in ids}
+                outputs = task.cut(outputs, self._writer.ignored, many=True)
                 summaries = task.summary(outputs) if task.summary else outputs
         except LayoutError:
             raise

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 from retrodict.errors import Error
 from retrodict.problem.batching import Batched, Values, take_rows
 from retrodict.problem.layout import Layout
+from retrodict.problem.observed_part import ObservedPart
 from retrodict.simulators.workspace import Workspace
 from retrodict.store.outcomes import Outcomes
 
@@ -38,6 +39,7 @@ class Task:
     base_seed: int
     keep_outputs: bool = False
     stop_at_failure: bool = False
+    observed_part: ObservedPart | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         from retrodict.engine.travel import pickled
@@ -58,6 +60,10 @@ class Task:
     def chunk_capacity(self) -> int:
         return max(1, min(_MOST_ROWS, _MOST_CELLS // self.layout.size))
 
+    def cut(self, output: Any, notes: set[str], *, many: bool = False) -> Any:
+        """A raw output, or a block of them, as the summary gets it."""
+        return self.observed_part(output, notes, many=many) if self.observed_part else output
+
     def outline(self) -> "Task":
         """All that is needed to mind a worker, with none of the user's code."""
         simulator: Callable[..., Any] = _left_out
@@ -65,7 +71,7 @@ class Task:
             simulator = self.workspace.without_program()
         elif self.block_size:
             simulator = Batched(_left_out, self.block_size)
-        return replace(self, simulator=simulator, summary=None, fixed={})
+        return replace(self, simulator=simulator, summary=None, fixed={}, observed_part=None)
 
 
 def _left_out(*_: Any) -> NoReturn:

@@ -43,6 +43,7 @@ class Cut:
         }
         # Plain arrays have no labels, so their times come beside them, if all have the same.
         gaps = frame.isna().to_numpy()
+        self.n_gaps = int(gaps.sum())
         has_times = self._index and frame.index.dtype.kind in "fi" and (gaps == gaps[:, :1]).all()
         self.times = {self._index[0]: frame.index.to_numpy(float)[~gaps[:, 0]]} if has_times else {}
 

@@ -27,7 +27,8 @@ def bootstrap_sd(
     """
     if problem.observed is None or problem.summary is None:
         raise ProblemError("A bootstrap resamples data, so it needs `observed` and a `summary`.")
-    n, block = _rows(problem.observed), whole_number("block", block)
+    data = problem.cut(problem.observed)
+    n, block = _rows(data), whole_number("block", block)
     if block >= n:
         raise SettingsError(f"block must be less than the {n} rows of the data.")
     rng, target = np.random.default_rng(whole_number("seed", seed, least=0)), problem.target
@@ -35,7 +36,7 @@ def bootstrap_sd(
     for _ in range(whole_number("resamples", resamples, least=2)):
         starts = rng.integers(n, size=(-(-n // block), 1))
         rows = (starts + np.arange(block)).ravel()[:n] % n
-        summaries.append(target.layout.flatten(problem.summarise(_take(problem.observed, rows))))
+        summaries.append(target.layout.flatten(problem.summarise_cut(_take(data, rows))))
     return pd.DataFrame(summaries, columns=target.names).replace([np.inf, -np.inf], np.nan).std()
 
 

@@ -15,8 +15,10 @@ from retrodict.errors import ProblemError, UnreadableOutput, listing, suggestion
 from retrodict.problem.alignment import Aligned, Cut
 from retrodict.problem.batching import call_on_one
 from retrodict.problem.distances import as_distance
+from retrodict.problem.gap_handling import suited_to
 from retrodict.problem.layout import Layout, LayoutError, layout_of
 from retrodict.problem.observations import Observations
+from retrodict.problem.observed_part import ObservedPart
 from retrodict.problem.prior import Prior
 from retrodict.problem.replicates import Reducer
 from retrodict.problem.target import Target
@@ -30,7 +32,8 @@ class Problem:
         simulator: `f(params, rng)`, with a dict and a NumPy Generator; or `rd.batched(f)`.
         observed: the data, in the form of the simulator's output; or from `rd.read_data`.
             NaN is a gap, which is left out of every simulation too.
-        summary: turns an output, and `observed` alike, into numbers of a fixed shape.
+        summary: turns an output, and `observed` alike, into numbers. An output is first cut
+            to the labels of `observed`, and loses what is a gap there.
         observed_summaries: in place of `observed`, when only the summaries are known.
         distance: a built-in distance, or `f(simulated, observed)` on summaries.
         constraint: `f(params) -> bool`. Points where it is false are never simulated.
@@ -88,6 +91,11 @@ class Problem:
         if reduce is not None and self.replicates == 1:
             raise ProblemError("reduce combines replicates, so it needs replicates of 2 or more.")
 
+        # What is cut from a raw output before the summary, unless a table's own cut does that.
+        self.observed_part: ObservedPart | None = None
+        if summary is not None and self._aligned is None and (part := ObservedPart.of(observed)):
+            self.observed_part = suited_to(self._summarise_copy, part, observed)
+
         self._target: Target | None = None
         # An observed mean of raw outputs is matched by reducing raw outputs, then summarising.
         self.reduces_outputs = (
@@ -123,7 +131,22 @@ class Problem:
             arguments.update(observed=None, observed_summaries=None)
         if self._aligned is not None and "summary" in changes:
             changes["summary"] = Aligned(self._aligned.cut, changes["summary"])
-        return Problem(**(arguments | changes))
+        changed = Problem(**(arguments | changes))
+        if changed.observed is None and "summary" not in changes:
+            changed.observed_part = self.observed_part
+        return changed
+
+    def without_cutting(self) -> "Problem":
+        """The same problem, but its summary gets raw outputs whole."""
+        whole = copy.copy(self)
+        whole.observed_part = None
+        return whole
+
+    @property
+    def n_raw_gaps(self) -> int:
+        """The gaps that are left out before the summary."""
+        cut = self._aligned.cut if self._aligned and self.own_summary else self.observed_part
+        return cut.n_gaps if cut else 0
 
     def aimed_at(self, summaries: Floats) -> "Problem":
         """The same pipeline, with one row of summaries as its data."""
@@ -172,22 +195,31 @@ class Problem:
             ) from None
 
     def cut(self, observed: Any) -> Any:
-        """Other data, reduced to the rows and columns of this problem's table if it has one."""
+        """Other data, reduced to what this problem's data have."""
+        if self.observed_part is not None:
+            return self.observed_part(observed)
         return self._aligned.cut.data(observed) if self._aligned else observed
 
     def summarise(self, output: Any) -> Any:
+        return self.summarise_cut(self.observed_part(output) if self.observed_part else output)
+
+    def summarise_cut(self, output: Any) -> Any:
+        """As `summarise`, for what `cut` has given."""
         summary = self._aligned or self.summary
         return output if summary is None else call_on_one(summary, output)
+
+    def _summarise_copy(self, data: Any) -> Any:
+        # A summary that works in place would otherwise be applied twice after `replace`.
+        with suppress(Exception):  # data that hold an open file, say, cannot be copied
+            data = deepcopy(data)
+        return self.summarise_cut(data)
 
     def _summarise_observed(self) -> Any:
         if self.own_summary is None:
             return self.observed
-        # A summary that works in place would otherwise be applied twice after `replace`.
-        observed = self.observed
-        with suppress(Exception):  # data that hold an open file, say, cannot be copied
-            observed = deepcopy(observed)
         try:
-            return self.summarise(observed)
+            part = self.observed_part
+            return self._summarise_copy(part(self.observed) if part else self.observed)
         except UnreadableOutput:
             raise
         except Exception as error:

@@ -225,12 +225,7 @@ class Labelled(Layout):
     def _positions(self, labels: Any, ignored: set[str]) -> Any:
         if not labels.is_unique:
             raise LayoutError(f"{self.subject} repeats the label {labels[labels.duplicated()][0]}")
-        positions = labels.get_indexer(self.index)
-        if (positions < 0).any():
-            spelled = {_spelling(label): i for i, label in enumerate(labels)}
-            if len(spelled) == len(labels):
-                alike = [spelled.get(_spelling(label), -1) for label in self.index]
-                positions = np.where(positions < 0, alike, positions)
+        positions = find_labels(self.index, labels)
         if (positions < 0).any():
             missing = self.index[positions < 0].tolist()[0]
             is_sample = only_counts_rows(self.rows) and len(self.rows) >= SMALLEST_SAMPLE
@@ -474,6 +469,17 @@ def means_failure(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return not math.isfinite(value)
     return value is None or type(value).__name__ == "NAType"
+
+
+def find_labels(wanted: Any, labels: Any) -> Ints:
+    """The position of each wanted label among unique ones, or -1."""
+    positions = labels.get_indexer(wanted)
+    if (positions < 0).any() and not (labels.dtype == wanted.dtype and labels.dtype.kind in "imM"):
+        spelled = {_spelling(label): i for i, label in enumerate(labels)}
+        if len(spelled) == len(labels):
+            alike = [spelled.get(_spelling(label), -1) for label in wanted]
+            positions = np.where(positions < 0, alike, positions)
+    return np.asarray(positions)
 
 
 def _counts_rows(index: Any) -> bool:

@@ -29,7 +29,7 @@ class Target:
         if not layout.size and (gaps := layout.gap_names()):
             raise ProblemError(
                 f"The observed data are NaN throughout ({listing(gaps)}), so nothing is left to "
-                "compare."
+                "compare. If a `summary` made them so, let it pass over NaN, as np.nanmean does."
             )
         if not layout.size:
             raise ProblemError("The observed data are empty.")

@@ -123,7 +123,8 @@ def doubts(estimator: Estimator, sample: Sample, data: Target, prior: Prior) -> 
 def keep_for_new_data(problem: Problem, findings: list[Finding]) -> dict[str, Any]:
     """The details by which a loaded run answers without the problem."""
     lasting = [vars(finding) for finding in findings if finding.code in _OF_TRAINING]
-    recipe, form = recipe_of(problem.own_summary), form_of(problem.observed)
+    data = None if problem.observed is None else problem.cut(problem.observed)
+    recipe, form = recipe_of(problem.own_summary), form_of(data)
     return {"amortised": {"findings": lasting, "summary": recipe, "form": form}}
 
 

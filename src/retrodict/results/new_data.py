@@ -87,7 +87,7 @@ def _summarised(run: "Run", summary: Any, observed: Any) -> tuple[Any, Any]:
 def form_of(observed: Any) -> dict[str, Any] | None:
     """How many numbers some data hold and under which labels, if they are numbers."""
     try:
-        names = None if observed is None else layout_of(observed).names()
+        names = None if observed is None else layout_of(observed, with_gaps=True).names()
     except ProblemError:
         return None
     return {"size": len(names), "labels": digest_value("\n".join(sorted(names)))} if names else None

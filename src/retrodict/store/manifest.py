@@ -51,6 +51,9 @@ class Manifest:
     banks: list[dict[str, Any]] = field(default_factory=list)
     # The observed size of each entry whose size may vary between simulations.
     samples: dict[str, int] = field(default_factory=dict)
+    # A digest of the labels and gaps to which raw outputs are cut. Release 0.1 cut none.
+    observed_part: str | None = None
+    raw_gaps: int = 0
     # Where the `retrodict` command found the problem. Only `retrodict resume` acts on it.
     origin: dict[str, Any] = field(default_factory=dict)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import listing
+from retrodict.problem.observed_part import LEFT_WHOLE, WAS_CUT
 from retrodict.problem.samples import surplus_of
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
@@ -15,12 +16,29 @@ _MOST_ROWS = 5000
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    if gaps := run.target.layout.gap_names():
+    if count := run.manifest.raw_gaps:
+        gaps = run.target.layout.gap_names()
+        yield Finding(
+            "gaps",
+            f"The data have {count:,} gap{'s' * (count > 1)}, left out of every simulation too "
+            "before the summary."
+            + (f" The summaries {listing(gaps, 3)} are NaN, and so left out." if gaps else ""),
+            "note",
+        )
+    elif gaps := run.target.layout.gap_names():
         yield Finding(
             "gaps",
             f"The data have {len(gaps):,} gap{'s' * (len(gaps) > 1)} ({listing(gaps, 3)}), left "
             "out of every simulation too.",
             "note",
+        )
+    if {WAS_CUT, LEFT_WHOLE} <= run.journal.ignored:
+        yield Finding(
+            "summarised_differently",
+            "Some outputs were cut to the data's labels and gaps before the summary. Others lack "
+            "some of those labels or have NaN elsewhere, and were summarised whole. If the data "
+            "are a part of a series, make the simulator return all of it every time. If its "
+            "labels or NaNs are results, pass summary(data) as observed_summaries.",
         )
     varying = [name for names in run.journal.sizes.shared for name in names]
     if varying:
@@ -30,7 +48,7 @@ def findings(run: Run) -> Iterator[Finding]:
             "as part of the data, as the size of a sample does.",
             "note",
         )
-    if ignored := run.journal.ignored - set(map(surplus_of, varying)):
+    if ignored := run.journal.ignored - {LEFT_WHOLE, *map(surplus_of, varying)}:
         yield Finding(
             "ignored_summaries",
             f"The simulator also returns {listing(sorted(ignored))}, which the "

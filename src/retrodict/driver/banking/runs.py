@@ -8,6 +8,7 @@ from typing import Any
 
 from retrodict.arrays import Floats
 from retrodict.driver.banking.lots import BankError, coordinates_of, restated, varying_size
+from retrodict.driver.cutting import other_cut
 from retrodict.driver.reevaluation import reduces_otherwise
 from retrodict.engine.core import Engine
 from retrodict.engine.options import Options
@@ -43,6 +44,10 @@ def deposit_of_run(
 ) -> Deposit:
     theirs, ours = run.manifest.problem, describe_problem(problem)
     _refuse_another_model(run, ours, options, name)
+    if cut := other_cut(run.manifest, run.journal, problem):
+        raise BankError(name, f"{cut}.")
+    if run.manifest.observed_part is None and problem.observed_part and problem.n_raw_gaps:
+        raise BankError(name, "its outputs were summarised whole, and these data have gaps.")
     if run.journal.sizes.shared:
         raise BankError(name, varying_size(run.journal.sizes.shared[0][0]))
     columns = {summary: i for i, summary in enumerate(run.target.names)}
