@@ -29,28 +29,11 @@ def take_steps(
     engine: Engine,
     seeds: Seeds,
 ) -> tuple[Estimate, Stop]:
-    """When a sample's size is first seen to vary, the steps so far are repeated with its column,
+    """Each step is taken under the settings that held when it was first taken.
+
+    When a sample's size is first seen to vary, the steps so far are repeated with its column,
     while the engine answers from the journal.
     """
-    context.take_sizes_from(saved.sizes_from if saved else 0)
-    while True:
-        try:
-            return _take_steps(all_legs, passed, saved, save, context, engine, seeds)
-        except NewSizes:
-            context.take_sizes_from(engine.journal.sizes.batches)
-            saved = None
-
-
-def _take_steps(
-    all_legs: list[Leg],
-    passed: Method[Any],
-    saved: Checkpoint | None,
-    save: Callable[[Checkpoint], None],
-    context: Context,
-    engine: Engine,
-    seeds: Seeds,
-) -> tuple[Estimate, Stop]:
-    """Each step is taken under the settings that held when it was first taken."""
     began = saved_at = time.monotonic()
     last = all_legs[-1]
     legs = [leg for leg in all_legs if leg.first_batch == last.first_batch]
@@ -62,14 +45,19 @@ def _take_steps(
         engine.next_batch, engine.next_to_send = point.next_batch, point.next_to_send
         return point.state
 
-    if saved is not None and saved.first_batch == last.first_batch:
-        state = go_to(saved)
-    else:
+    def start(sizes_from: int) -> Any:
         first = last.first_batch
+        context.take_sizes_from(sizes_from)
         go_to(Checkpoint(None, legs[0].from_step, last.first_stage, first, first, first))
         context.rng = seeds.for_method(_FOR_START, context.step)
         engine.budget = min(legs[0].budget, last.budget)
-        state = methods[0].start(context)
+        return methods[0].start(context)
+
+    if saved is not None and saved.first_batch == last.first_batch:
+        context.take_sizes_from(saved.sizes_from)
+        state = go_to(saved)
+    else:
+        state = start(0)
 
     while True:
         here = Checkpoint(
@@ -100,6 +88,9 @@ def _take_steps(
         context.rng = seeds.for_method(_FOR_STEP, context.step)
         try:
             state = methods[turn].step(state, context)
+        except NewSizes:
+            state = start(engine.journal.sizes.batches)
+            continue
         except OutOfTime:
             state, stop = go_to(here), OUT_OF_TIME
             break
