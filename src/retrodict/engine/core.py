@@ -148,6 +148,10 @@ class Engine:
         outcomes.summaries = self.journal.sizes.joined(items, [facts | {"count": len(items)}])
         return outcomes
 
+    @property
+    def numerical_error(self) -> float:
+        return self._task.numerical_error
+
     def activity(self) -> list[Activity]:
         executor = self._executor
         return [] if executor is None else executor.activity()

@@ -35,7 +35,7 @@ def hidden_change(
         outcomes.summaries = outcomes.summaries[:, columns]
     again = engine.repeat(index, ids)
     was_cut_short = any(failure.status == "timeout" for failure in again.failures.values())
-    if agree(outcomes, again):
+    if agree(outcomes, again, engine.numerical_error):
         return edit
     # A simulator that does not even agree with itself has noise that no seed reaches.
     if was_cut_short or not agree(again, engine.repeat(index, ids)):

@@ -103,7 +103,7 @@ class Vetted:
     def _repeat_here(self, chunk: Chunk, theirs: Outcomes) -> str | None:
         """Refuse the workers if they disagree, or say why nothing can be told."""
         ours = self._simulate(chunk)
-        if agree(ours, theirs):
+        if agree(ours, theirs, self._task.numerical_error):
             return None
         if len(ours.failures) == len(ours):
             return "a simulation that succeeds there fails here"
@@ -131,9 +131,15 @@ class Vetted:
         return reply.outcomes
 
 
-def agree(first: Outcomes, second: Outcomes) -> bool:
-    """Up to the last digits, in which machines differ. They may tip a few rows of a block."""
-    close = np.isclose(first.summaries, second.summaries, rtol=1e-6, atol=0, equal_nan=True)
+def agree(first: Outcomes, second: Outcomes, error: float = 0.0) -> bool:
+    """Up to the last digits, in which machines differ. They may tip a few rows of a block.
+
+    `error` is the simulator's own numerical error, as a share of the largest summary.
+    """
+    largest = np.nan_to_num(np.abs(first.summaries), posinf=0).max(axis=1, initial=0, keepdims=True)
+    close = np.isclose(
+        first.summaries, second.summaries, rtol=1e-6, atol=error * largest, equal_nan=True
+    )
     return bool(close.all(axis=1).mean() > 0.99)
 
 

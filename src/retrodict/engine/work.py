@@ -47,6 +47,11 @@ class Task:
         return _unpickled_task, (pickled(vars(self)),)
 
     @property
+    def numerical_error(self) -> float:
+        """The share by which outputs may differ between machines or versions, beyond rounding."""
+        return float(getattr(self.simulator, "numerical_error", 0.0))
+
+    @property
     def block_size(self) -> int | None:
         """The rows in one call of a batched simulator; None for a plain one."""
         return self.simulator.block_size if isinstance(self.simulator, Batched) else None
