@@ -8,54 +8,10 @@ from scipy import stats
 import dsmts
 import retrodict as rd
 from known_answers import assert_differs, assert_identical, assert_matches, fit, moments
+from retrodict.simulators.sbml.ode import Ode
+from sbml_models import add_event, build, drug_model, simulate
 
 TIMES = np.array([0.5, 1, 2, 4])
-
-
-def drug_model(edit=None, law="k * Drug * V"):
-    """First-order elimination from a volume of 2, at a concentration of 5 to begin with."""
-    document = libsbml.SBMLDocument(3, 1)
-    model = document.createModel()
-    build(model.createCompartment(), Id="V", Size=2, Constant=True)
-    build(
-        model.createSpecies(),
-        Id="Drug",
-        Name="aspirin",
-        Compartment="V",
-        InitialConcentration=5,
-        HasOnlySubstanceUnits=False,
-        BoundaryCondition=False,
-        Constant=False,
-    )
-    build(model.createParameter(), Id="half_life", Value=1, Constant=True)
-    build(model.createParameter(), Id="k", Constant=True)
-    build(model.createInitialAssignment(), Symbol="k", Math="ln(2) / half_life")
-    build(model.createParameter(), Id="effect", Constant=False)
-    build(model.createAssignmentRule(), Variable="effect", Math="3 * Drug")
-    reaction = build(model.createReaction(), Id="out", Reversible=False, Fast=False)
-    build(reaction.createReactant(), Species="Drug", Stoichiometry=1, Constant=True)
-    build(reaction.createKineticLaw(), Math=law)
-    if edit:
-        edit(model)
-    libsbml.writeSBMLToFile(document, "drug.xml")
-    return "drug.xml"
-
-
-def build(element, **attributes):
-    for name, value in attributes.items():
-        getattr(element, f"set{name}")(libsbml.parseL3Formula(value) if name == "Math" else value)
-    return element
-
-
-def add_event(model, trigger, variable="Drug", value="0", initial_value=False):
-    event = build(model.createEvent(), UseValuesFromTriggerTime=True)
-    build(event.createTrigger(), Math=trigger, InitialValue=initial_value, Persistent=True)
-    build(event.createEventAssignment(), Variable=variable, Math=value)
-    return event
-
-
-def simulate(model, **params):
-    return model(params, np.random.default_rng(1))
 
 
 @pytest.mark.parametrize("case", dsmts.CASES)
@@ -162,6 +118,22 @@ def test_a_calibration_has_the_exact_posterior_and_travels_without_its_file():
     mean, sd = moments(half_life, error.cdf(5.3) - error.cdf(4.7))
     assert_matches(here.posterior, "half_life", mean, sd, kurtosis=4)
     assert_differs(here.posterior, "half_life", 1.1 * mean, sd, kurtosis=4)
+
+
+def test_a_run_resumes_if_its_integration_differs_only_within_the_solvers_error(monkeypatch):
+    problem = rd.Problem(
+        {"half_life": rd.Uniform(0.3, 3)}, rd.sbml.Model(drug_model(), [1.0]), {"Drug": [5.0]}
+    )
+    integrate = Ode.__call__
+
+    def resumed(factor, budget):
+        monkeypatch.setattr(Ode, "__call__", lambda *given: factor * integrate(*given))
+        return fit(problem, rd.Rejection(keep=10), budget=budget, out="run", workers=1)
+
+    resumed(1, 20)
+    with pytest.raises(rd.StoreError, match="other summaries"):
+        resumed(1.01, 30)
+    assert resumed(1.00002, 30).n_simulations == 30
 
 
 def test_a_failed_integration_is_quiet_and_leaves_no_trace(capfd):

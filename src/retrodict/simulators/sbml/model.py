@@ -6,6 +6,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,10 +17,25 @@ from retrodict.errors import ProblemError, number_within, one_of, suggestion, wh
 from retrodict.provenance.source import digest_value
 from retrodict.simulators.preparing import Preparing
 from retrodict.simulators.sbml.noise import noise_by_output
-from retrodict.simulators.schedule import DEFAULT_MAX_EVENTS, TIME, checked_times, read_doses
+from retrodict.simulators.sbml.system import System
+from retrodict.simulators.schedule import DEFAULT_MAX_EVENTS, TIME, Dose, checked_times, read_doses
 
 if TYPE_CHECKING:
-    from retrodict.simulators.sbml.integrators import Gillespie, Ode, Settings
+    from retrodict.simulators.sbml.network import Translation
+    from retrodict.simulators.sbml.ode import Ode
+    from retrodict.simulators.sbml.stochastic import Gillespie
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """What an integrator is made from. Copies that have travelled to a worker are equal."""
+
+    fingerprint: str
+    system: System = field(compare=False)
+    translation: "Translation | None" = field(compare=False)
+    times: tuple[float, ...] = field(compare=False)
+    tolerance: float
+    max_events: int
 
 
 class Model(Preparing):
@@ -61,12 +77,12 @@ class Model(Preparing):
         if not all(map(importlib.util.find_spec, ("libsbml", "roadrunner"))):
             raise ProblemError("SBML models need: pip install libroadrunner python-libsbml.")
         from retrodict.simulators.sbml.document import Document
-        from retrodict.simulators.sbml.integrators import Settings
+        from retrodict.simulators.sbml.equations import system_of
 
         self.path, self.times = Path(path).absolute(), checked_times(times)
         self.integrator = one_of("integrator", integrator, ("ode", "gillespie"))
-        document, schedule = Document.read(self.path), read_doses(doses)
-        document.add_doses(schedule)
+        document, schedule = Document(self.path), read_doses(doses)
+        document.declare_doses(schedule)
         if species is None:
             species = [s.getId() for s in document.model.species if not s.getBoundaryCondition()]
         self.species = (
@@ -74,21 +90,18 @@ class Model(Preparing):
         )
         if not self.species or TIME in self.species:
             raise ProblemError(f"species must name at least one quantity, and not {TIME!r}.")
-        for quantity in self.species.values():
-            document.element(quantity, "species")
+        outputs, quantities = tuple(self.species.values()), document.quantities
+        for quantity in outputs:
+            quantities.check(quantity, "species")
         self.noise = noise_by_output(noise, self.species)
 
-        self._quantities = frozenset(document.quantities)
+        self._quantities = frozenset(quantities.known) - quantities.read_only.keys()
         self._needed = {name for one in self.noise.values() for name in one.parameters}
         self._others = self._needed | set(_names(ignore))
-        self._settings = Settings(
-            document.text,
-            tuple(self.species.values()),
-            tuple(self.times.tolist()),
-            number_within("tolerance", tolerance, 0, 1),
-            whole_number("max_events", max_events),
-        )
-        # Of the file, not of its rewriting, which another version of libSBML may lay out otherwise.
+        tolerance = number_within("tolerance", tolerance, 0, 1)
+        max_events = whole_number("max_events", max_events)
+        # A change in the last digit can change CVODE's steps, and the errors of all steps add up.
+        self.numerical_error = 1000 * tolerance if integrator == "ode" else 0.0
         self._fingerprint = {
             "file": hashlib.sha256(self.path.read_bytes()).hexdigest()[:16],
             "integrator": integrator,
@@ -96,13 +109,18 @@ class Model(Preparing):
             "species": self.species,
             "noise": {name: vars(one) for name, one in self.noise.items()},
             "doses": digest_value(schedule),
-            "tolerance": self._settings.tolerance,
-            "max_events": self._settings.max_events,
+            "tolerance": tolerance,
+            "max_events": max_events,
         }
+        given, translation = [_at_record(dose, self.times) for dose in schedule], None
+        system = system_of(document, outputs, given)
         if integrator == "gillespie":
             from retrodict.simulators.sbml.network import translate
 
-            translate(document.model, self._settings.outputs)
+            translation = translate(document.model, outputs, given)
+        grid = tuple(self.times.tolist())
+        key = repr(self._fingerprint)
+        self._settings = _Settings(key, system, translation, grid, tolerance, max_events)
 
     def __call__(self, params: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Floats]:
         integrate, values = self._integrator_for(params)
@@ -129,7 +147,7 @@ class Model(Preparing):
             hint = suggestion(name, params)
             raise ProblemError(f"noise uses {name!r}, which the prior lacks.{hint}")
         names = tuple(n for n in params if n in self._quantities or n not in self._others)
-        integrate = _compiled(self.integrator, self._settings, names, threading.get_ident())
+        integrate = _compiled(self._settings, names, threading.get_ident())
         try:
             return integrate, [float(params[name]) for name in names]
         except (TypeError, ValueError):
@@ -140,11 +158,20 @@ def _names(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(
-    integrator: str, settings: "Settings", names: tuple[str, ...], thread: int
-) -> "Ode | Gillespie":
-    """One for each thread, since it holds the state of the simulation in hand."""
-    from retrodict.simulators.sbml.integrators import Gillespie, Ode
+def _at_record(dose: Dose, times: Floats) -> Dose:
+    """A dose at 3 * 0.1 is meant to be in the record at 0.3."""
+    nearest = float(times[np.abs(times - dose.time).argmin()])
+    return dose._replace(time=nearest) if abs(nearest - dose.time) <= 1e-11 * nearest else dose
 
-    return (Ode if integrator == "ode" else Gillespie)(settings, names)
+
+@functools.lru_cache(maxsize=64)
+def _compiled(settings: _Settings, names: tuple[str, ...], thread: int) -> "Ode | Gillespie":
+    """One for each thread, since it holds the state of the simulation in hand."""
+    system, times = settings.system, settings.times
+    if settings.translation is None:
+        from retrodict.simulators.sbml.ode import Ode
+
+        return Ode(system, names, times, settings.tolerance)
+    from retrodict.simulators.sbml.stochastic import Gillespie
+
+    return Gillespie(system, names, times, settings.translation, settings.max_events)

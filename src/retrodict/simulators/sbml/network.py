@@ -10,6 +10,7 @@ import libsbml
 from retrodict.errors import ProblemError
 from retrodict.simulators.gillespie import Network
 from retrodict.simulators.sbml.mathml import Inexact, Translator
+from retrodict.simulators.schedule import Dose
 
 # For each comparison: the side on which time stands, and whether its threshold is included.
 _TIME_TRIGGERS = {
@@ -28,9 +29,9 @@ class Translation:
     jump_times: list[str]  # source in the constants: infinite for an event that never fires
 
 
-def translate(model: Any, outputs: Sequence[str]) -> Translation:
+def translate(model: Any, outputs: Sequence[str], doses: Sequence[Dose]) -> Translation:
     try:
-        return _translate(model, outputs)
+        return _translate(model, outputs, doses)
     except Inexact as reason:
         raise ProblemError(
             f"integrator='gillespie' cannot simulate this model exactly: {reason}. Change the "
@@ -38,7 +39,7 @@ def translate(model: Any, outputs: Sequence[str]) -> Translation:
         ) from None
 
 
-def _translate(model: Any, outputs: Sequence[str]) -> Translation:
+def _translate(model: Any, outputs: Sequence[str], doses: Sequence[Dose]) -> Translation:
     for rule in model.getListOfRules():
         if rule.isRate():
             raise Inexact(f"{rule.getVariable()!r} changes continuously, by a rate rule")
@@ -51,16 +52,21 @@ def _translate(model: Any, outputs: Sequence[str]) -> Translation:
     counts = list(dict.fromkeys(name for step in steps for name in step))
     events = model.getListOfEvents()
     assigned = (a.getVariable() for event in events for a in event.getListOfEventAssignments())
-    state = list(dict.fromkeys([*counts, *assigned]))
+    state = list(dict.fromkeys([*counts, *assigned, *(d.target.strip("[]") for d in doses)]))
+    for name in state:
+        if model.getSpecies(name) is None and model.getParameter(name) is None:
+            raise Inexact(f"an event or a dose changes {name!r}, which is no species or parameter")
     translator = Translator(model, state)
+    jumps = [_jump(event, state, translator) for event in events]
     network = Network(
         len(counts),
         [_propensity(reaction, translator) for reaction in model.getListOfReactions()],
         [{state.index(name): n for name, n in step.items()} for step in steps],
-        [_jump(model, event, state, translator) for event in events],
+        jumps + [_dose(model, dose, state, translator) for dose in doses],
         [translator.quantity(quantity) for quantity in outputs],
     )
-    jump_times = [_time_of(event, translator) for event in events]
+    event_times = [_time_of(event, translator) for event in events]
+    jump_times = event_times + [_dose_time(dose.time, event_times) for dose in doses]
     return Translation(network, state, translator.constants, jump_times)
 
 
@@ -91,19 +97,33 @@ def _propensity(reaction: Any, translator: Translator) -> str:
     return source
 
 
-def _jump(model: Any, event: Any, state: list[str], translator: Translator) -> dict[int, str]:
+def _jump(event: Any, state: list[str], translator: Translator) -> dict[int, str]:
     if event.isSetDelay() or event.isSetPriority():
         raise Inexact(f"the event {event.getId()!r} has a delay or a priority")
     jump = {}
     for assignment in event.getListOfEventAssignments():
         name = assignment.getVariable()
-        if model.getSpecies(name) is None and model.getParameter(name) is None:
-            raise Inexact(f"an event changes {name!r}, which is no species or parameter")
         value = translator.source(assignment.getMath())
         if event.getUseValuesFromTriggerTime():
             value = value.replace("x[", "before[")
         jump[state.index(name)] = f"{value} * {translator.volume(name) or 1.0}"
     return jump
+
+
+def _dose(model: Any, dose: Dose, state: list[str], translator: Translator) -> dict[int, str]:
+    name, amount = dose.target.strip("[]"), dose.amount
+    size = translator.symbol(amount) if isinstance(amount, str) else repr(float(amount))
+    if name != dose.target:
+        size += f" * {translator.symbol(model.getSpecies(name).getCompartment())}"
+    return {state.index(name): f"x[{state.index(name)}] + {size}"}
+
+
+def _dose_time(time: float, event_times: Sequence[str]) -> str:
+    """A dose follows an event at its time, and otherwise comes just before a record there.
+
+    Each stop uses up a draw, so moving one would change what the seeds of stored runs give.
+    """
+    return f"{time!r} if {time!r} in [{', '.join(event_times)}] else {time * (1 - 1e-11)!r}"
 
 
 def _time_of(event: Any, translator: Translator) -> str:

@@ -1,0 +1,70 @@
+"""Simulate an SBML model by Gillespie's direct method."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numba
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.errors import ProblemError
+from retrodict.simulators.gillespie import define, simulator_of
+from retrodict.simulators.inline_draws import inner
+from retrodict.simulators.sbml.evaluator import Evaluator
+from retrodict.simulators.sbml.system import System
+
+if TYPE_CHECKING:
+    from retrodict.simulators.sbml.network import Translation
+
+
+class Gillespie:
+    """Our own direct method.
+
+    libroadrunner's method fires a timed event only after the next reaction, runs a reaction
+    backwards at a negative rate, and cannot be given a cap on events from Python.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        quantities: Sequence[str],
+        times: tuple[float, ...],
+        translation: "Translation",
+        max_events: int,
+    ) -> None:
+        self._translation = translation
+        self._evaluator = Evaluator(system, quantities)
+        names = [*translation.state, *translation.constants]
+        self._initial = self._evaluator.indices(system.variables[name] for name in names)
+        self._jump_times = define("c", [f"return [{', '.join(translation.jump_times)}]"])
+        self._simulate = _simulator_of(translation.network, times, max_events)
+        self._shape = (len(system.outputs), len(times))
+
+    def prepare(self, values: Sequence[float]) -> None:
+        start = self._start(values)
+        counts = start[0][: self._translation.network.counts]
+        for i in np.flatnonzero(~np.isclose(counts, np.abs(counts.round()), rtol=1e-12)):
+            raise ProblemError(
+                f"integrator='gillespie' counts molecules, but {self._translation.state[i]} "
+                f"starts at the amount {counts[i]:.6g}. Give the model whole amounts, and initial "
+                "amounts in the prior a distribution such as rd.Integer."
+            )
+        self._simulate.compile((numba.typeof(start), numba.types.npy_rng))
+
+    def __call__(self, values: Sequence[float], rng: np.random.Generator) -> Floats:
+        return np.asarray(self._simulate(self._start(values), rng)).reshape(self._shape)
+
+    def _start(self, values: Sequence[float]) -> tuple[Any, ...]:
+        self._evaluator.start(values)
+        numbers = self._evaluator.get(self._initial)
+        x, c = numbers[: len(self._translation.state)], numbers[len(self._translation.state) :]
+        times = np.array(self._jump_times(c), float)
+        order = np.argsort(times, kind="stable")
+        return x, c, times[order], order
+
+
+@functools.lru_cache(maxsize=16)
+def _simulator_of(network: Any, times: tuple[float, ...], max_events: int) -> Any:
+    """Threads, and models that differ only in their values, share the machine code."""
+    return simulator_of(network, np.array(times), max_events, inner(lambda start: start))
