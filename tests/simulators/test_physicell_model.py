@@ -120,6 +120,7 @@ def test_a_project_may_end_early_and_read_files_of_its_own():
         ({"x": CELLS}, {}, "takes a whole number. Use rd.Integer"),
         ({"x": path("cancer", "motility", "enabled")}, {}, "takes a truth value"),
         ({"x": path("cancer", "cycle", "rate", 0)}, {}, "has a duration too"),
+        ({"x": path("cancer", "speed")}, {}, "do not enable the motility"),
         ({"x": path("immune", "total")}, {}, "inherits the value"),
         ({"x": "cell_definitions/cell_definition/phenotype"}, {}, "ambiguous"),
         ({"x": "options/random_seed"}, {}, "its own seed"),
@@ -157,12 +158,11 @@ def test_a_malformed_rule_is_refused(line, cause):
         Model(EXECUTABLE, CONFIG, {})
 
 
-def test_a_target_that_is_inherited_or_switched_off_is_pointed_out(caplog):
+def test_a_target_that_is_inherited_is_pointed_out(caplog):
     Model(EXECUTABLE, CONFIG, {"x": RATE})
     assert not caplog.text
-    Model(EXECUTABLE, CONFIG, {"size": path("cancer", "total"), "v": path("cancer", "speed")})
+    Model(EXECUTABLE, CONFIG, {"size": path("cancer", "total")})
     assert "size also changes immune" in caplog.text
-    assert "motility/speed, which the settings do not enable" in caplog.text
 
 
 def test_a_swapped_executable_settings_or_rules_file_is_detected():

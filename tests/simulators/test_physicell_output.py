@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,3 +80,13 @@ def test_mistakes_are_named(outputs, tmp_path):
         physicell.endpoint_counts()(tmp_path)
     output = physicell.read(tmp_path, settings=outputs / "legacy_1.9.1/PhysiCell_settings.xml")
     assert physicell.count_series()(output).default.to_dict() == {0: 30, 720: 20}
+
+
+def test_a_cell_type_is_known_by_its_id_and_not_by_its_position(outputs):
+    shutil.copytree(outputs / "normal", "reordered", copy_function=shutil.copyfile)
+    file = Path("reordered/final.xml")
+    text = file.read_text().replace('<type ID="0" type="0">', '<type ID="1" type="0">')
+    file.write_text(text.replace('<type ID="1" type="1">', '<type ID="0" type="1">'))
+    counts = physicell.read("reordered").final.counts()
+    assert counts == expected(outputs, "normal")[-1]["live"]
+    assert counts["cancer"] != counts["immune"]

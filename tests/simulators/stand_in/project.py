@@ -35,7 +35,9 @@ def save(name, time):
     matrix = struct.pack("<5i", 0, 2, len(cells), 0, 5) + b"cells"
     matrix += b"".join(struct.pack("<2d", *cell) for cell in cells)
     write(f"{name}_cells.mat", matrix[:-8] if fault == "half" else matrix)
-    names = "".join(f'<type ID="{t.get("ID")}">{t.get("name")}</type>' for t in types)
+    names = "".join(
+        f'<type ID="{i}" type="{t.get("ID")}">{t.get("name")}</type>' for i, t in enumerate(types)
+    )
     snapshot = f"""<MultiCellDS><metadata><current_time>{time:f}</current_time></metadata>
         <simplified_data source="PhysiCell"><cell_types>{names}</cell_types><labels>
         <label index="0" size="1">cell_type</label><label index="1" size="1">dead</label>

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -10,10 +10,11 @@ from xml.etree.ElementTree import Element
 
 from retrodict.errors import ProblemError, listing
 from retrodict.simulators.files import link_into, new_file
-from retrodict.simulators.physicell import rules, settings
+from retrodict.simulators.physicell import effects, rules, settings
+from retrodict.simulators.physicell.behaviors import Behaviors
 from retrodict.simulators.physicell.fields import Field
 from retrodict.simulators.physicell.places import Place, RulePlace, XmlPlace
-from retrodict.simulators.physicell.settings import ensured, is_true, text_of
+from retrodict.simulators.physicell.settings import Spot, ensured, is_true, text_of
 
 # PhysiCell copies files by an unquoted shell command, so it gets plain relative names only.
 SETTINGS, OUTPUT, _INPUTS = "config/PhysiCell_settings.xml", "output", "inputs"
@@ -36,6 +37,7 @@ class Configuration:
         self.files = {"settings": file}
         self._links: dict[str, Path] = {}
         self._rulesets: dict[str, list[rules.Rule]] = {}
+        self._cell_columns: list[str] = []
         self._reserved = [ensured(self.root, path) for path in (_SEED, _THREADS, _FOLDER)]
         self._reserved += self.root.findall(_OLD_SEED)
         ensured(self.root, _FOLDER).text = OUTPUT
@@ -45,11 +47,19 @@ class Configuration:
         self._fix({k: value for k, value in fixed.items() if isinstance(k, XmlPlace)})
         self._take_in_files(file, roots)
         self._fix({k: value for k, value in fixed.items() if isinstance(k, RulePlace)})
+        self._fixed = [place for place in fixed if isinstance(place, XmlPlace)]
+        names: dict[str, str] = {}
+        for cell in settings.cell_definitions(self.root):
+            name, number = cell.get("name", ""), cell.get("ID", "0")
+            if (other := names.setdefault(number, name)) != name:
+                raise ProblemError(
+                    f"The cell types {other} and {name} in {file} both have the ID {number}, so "
+                    "the output cannot tell them apart."
+                )
 
     @property
     def cell_types(self) -> list[str]:
-        definitions = self.root.iterfind("cell_definitions/cell_definition")
-        return [definition.get("name", "") for definition in definitions]
+        return [cell.get("name", "") for cell in settings.cell_definitions(self.root)]
 
     def slot(self, place: Place) -> Slot:
         if isinstance(place, RulePlace):
@@ -68,6 +78,38 @@ class Configuration:
             )
         if is_varied and any(trail[-1] in parts for parts in settings.file_names(self.root)):
             raise ProblemError(f"{place} decides which file is read, so it can only be fixed.")
+
+    def require_effects(
+        self, targets: Mapping[str, Sequence[Place]], unchecked: Collection[str]
+    ) -> None:
+        """Refuse a value that PhysiCell overrides, and a target that nothing depends on."""
+        named: list[tuple[str | None, XmlPlace]] = [(None, place) for place in self._fixed]
+        named += [
+            (n, p) for n, places in targets.items() for p in places if isinstance(p, XmlPlace)
+        ]
+        found = [(name, place, settings.trail_to(self.root, place)) for name, place in named]
+        owners: dict[Spot, str] = {}
+        varied = set[Spot]()
+        for name, place, trail in found:
+            leaf, attribute = spot = trail[-1], place.attribute
+            text = text_of(leaf) if attribute is None else leaf.attrib[attribute]
+            owners[spot] = f"fixed at {text}" if name is None else f"target {name}"
+            varied |= set() if name is None else {spot}
+        every_rule = (rule for ruleset in self._rulesets.values() for rule in ruleset)
+        project = Behaviors(self.root, varied, every_rule, self._cell_columns)
+        for name, place, trail in found:
+            if name in unchecked:
+                continue
+            for reason in effects.why_overridden(project, trail, place.attribute, owners):
+                raise ProblemError(f"{place} cannot be set like this: {reason}.")
+            if name is None:
+                continue
+            heirs = settings.heirs(self.root, place)
+            for reason in effects.why_unused(project, trail, place.attribute, heirs, owners):
+                raise ProblemError(
+                    f"{name} goes to {place}, where it would have no effect: {reason}. If your "
+                    f"own code gives it one, pass unchecked=[{name!r}]."
+                )
 
     def write(
         self,
@@ -105,6 +147,9 @@ class Configuration:
                     f"{listing(map(str, roots))}. Give the project's folder as root=."
                 )
             self._take_in(found, name, folder, is_ruleset=section.tag == "ruleset")
+            if section.tag == "cell_positions":
+                with found.open(encoding="utf-8", errors="replace") as lines:
+                    self._cell_columns = [cell.strip() for cell in lines.readline().split(",")]
         for parameter in self.root.iterfind("user_parameters/*[@type='string']"):
             if found := _first_file(Path(text_of(parameter)), roots):
                 self._take_in(found, parameter, None, is_ruleset=False)

@@ -1,7 +1,7 @@
 """`Model`: a PhysiCell project as a simulator."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,8 @@ class Model(Program):
             are looked for above the settings, beside them, and beside the executable.
         may_end_early: accept a simulation that saves its final state before `max_time`, which
             stock PhysiCell does only after an error.
+        unchecked: targets to accept although stock PhysiCell would ignore them, because the
+            project's own code gives them an effect.
         threads: OpenMP threads for one simulation, whatever the settings say. More than one makes
             results unrepeatable.
         keep: keep every simulation's folder, and not only those of failures.
@@ -67,6 +69,7 @@ class Model(Program):
         inputs: Named = (),
         root: PathLike | None = None,
         may_end_early: bool = False,
+        unchecked: Iterable[str] = (),
         threads: int = 1,
         keep: bool = False,
         scratch: PathLike | None = None,
@@ -95,8 +98,13 @@ class Model(Program):
         self._roots = list(dict.fromkeys(roots))
         self.inputs = by_name(inputs, self._roots[0], "input")
         self.may_end_early = bool(may_end_early)
+        self.unchecked = [unchecked] if isinstance(unchecked, str) else list(unchecked)
+        for name in self.unchecked:
+            if name not in self.targets:
+                hint = suggestion(name, self.targets)
+                raise ProblemError(f"unchecked names {name!r}, which is no target.{hint}")
         super().__init__(threads, keep, scratch)
-        self._warn_of_side_effects()
+        self._warn_of_heirs()
 
     def __repr__(self) -> str:
         return f"physicell.Model({self.executable.name}, targets: {listing(self.targets)})"
@@ -115,6 +123,7 @@ class Model(Program):
                 for address in slot.addresses:
                     if (owner := owners.setdefault(address, repr(name))) != repr(name):
                         raise ProblemError(f"{place} is set twice, by {owner} and by {name!r}.")
+        configuration.require_effects(self.targets, self.unchecked)
         self._links = {
             name: file
             for name, file in every_file(self.inputs).items()
@@ -123,15 +132,13 @@ class Model(Program):
         self._configuration = configuration
         self.files = self._links | configuration.files | {"executable": self.executable}
 
-    def _warn_of_side_effects(self) -> None:
+    def _warn_of_heirs(self) -> None:
         root, warn = self._configuration.root, logging.getLogger("retrodict").warning
         for name, places in self.targets.items():
             for place in places:
                 if not isinstance(place, XmlPlace) or place.attribute:
                     continue
-                if settings.is_switched_off(settings.trail_to(root, place)):
-                    warn("%s goes to %s, which the settings do not enable.", name, place)
-                if heirs := settings.heirs(root, place):
+                if heirs := [cell.get("name", "") for cell in settings.heirs(root, place)]:
                     warn("%s also changes %s, which inherit %s.", name, listing(heirs), place)
 
     def _settings(self) -> dict[str, Any]:

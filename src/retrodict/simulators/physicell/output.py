@@ -10,7 +10,13 @@ import numpy as np
 from retrodict.arrays import Floats, Mask
 from retrodict.errors import ProblemError
 from retrodict.simulators.files import PathLike, located
-from retrodict.simulators.physicell.settings import ROOT_TAG, parse_xml, read_settings, text_of
+from retrodict.simulators.physicell.settings import (
+    ROOT_TAG,
+    cell_definitions,
+    parse_xml,
+    read_settings,
+    text_of,
+)
 from retrodict.simulators.program import ProgramFailed
 
 if TYPE_CHECKING:
@@ -34,9 +40,10 @@ class Snapshot:
     def cell_types(self) -> dict[int, str]:
         """Names by ID, extinct types included."""
         if types := self._cell_data.findall("cell_types/type"):
-            return {int(entry.attrib["ID"]): text_of(entry) for entry in types}
+            # Here `ID` is only the position in the settings.
+            return {int(entry.attrib["type"]): text_of(entry) for entry in types}
         # Before PhysiCell 1.14, only the settings have the names.
-        types = self._output.settings.findall("cell_definitions/cell_definition")
+        types = cell_definitions(self._output.settings)
         return {int(entry.get("ID", 0)): entry.attrib["name"] for entry in types}
 
     def counts(self, include_dead: bool = False) -> dict[str, int]:

@@ -8,6 +8,9 @@ from xml.etree.ElementTree import Element
 from retrodict.errors import ProblemError, suggestion
 from retrodict.simulators.physicell.places import Step, XmlPlace
 
+# An element and one of its attributes, or None for its text.
+Spot = tuple[Element, str | None]
+
 ROOT_TAG = "PhysiCell_settings"
 RULESET = "cell_rules/rulesets/ruleset"
 _SWITCHED_FILES = (
@@ -18,7 +21,9 @@ _SWITCHED_FILES = (
 _INTRACELLULAR_FILES = ("bnd_filename", "cfg_filename", "sbml_filename")
 # A cell type that names no parent inherits from the first, except for these.
 _RESET_WITHOUT_PARENT = (
+    "motility/options/enabled",
     "secretion",
+    "chemotaxis/enabled",
     "advanced_chemotaxis",
     "cell_interactions",
     "cell_transformations",
@@ -84,29 +89,36 @@ def trail_to(root: Element, place: XmlPlace) -> list[Element]:
     return trail
 
 
-def is_switched_off(trail: list[Element]) -> bool:
-    def switches(element: Element) -> list[str | None]:
-        inner = element.findtext("options/enabled") if element.tag == "motility" else None
-        return [element.get("enabled"), element.findtext("enabled"), inner]
-
-    found = [text for element in trail for text in switches(element) if text is not None]
-    return trail[-1].tag != "enabled" and not all(map(is_true, found))
+def cell_definitions(root: Element) -> list[Element]:
+    return root.findall("cell_definitions/cell_definition")
 
 
-def heirs(root: Element, place: XmlPlace) -> list[str]:
+def parent_of(root: Element, cell: Element, path: str) -> Element | None:
+    """The cell type whose value this one takes, if it has none of its own at a path."""
+    types = cell_definitions(root)
+    earlier = types[: types.index(cell)]
+    if named := [one for one in earlier if one.get("name") == cell.get("parent_type")]:
+        return named[0]
+    if any(part in path for part in _RESET_WITHOUT_PARENT):
+        return None
+    return next((one for one in earlier if one.get("ID") == "0"), None)
+
+
+def heirs(root: Element, place: XmlPlace) -> list[Element]:
     """The cell types that leave this place out, and so take its value from the type it is in."""
-    if len(place.steps) < 3 or place.steps[1].tag != "cell_definition":
+    inner = place.steps[2:]
+    if not inner or place.steps[1].tag != "cell_definition":
         return []
-    types = root.findall("cell_definitions/cell_definition")
-    first = next((t.get("name") for t in types if t.get("ID") == "0"), None)
-    family = [t.get("name", "") for t in types if _matches(t, place.steps[1])]
-    is_reset = any(step.tag in _RESET_WITHOUT_PARENT for step in place.steps)
-    for definition in types:
+    if inner[0].tag == "initial_parameter_distributions":
+        return []
+    path = "/".join(step.tag for step in inner)
+    family = [one for one in cell_definitions(root) if _matches(one, place.steps[1])]
+    for definition in cell_definitions(root):
         found = [definition]
-        for step in place.steps[2:]:
+        for step in inner:
             found = [child for element in found for child in element if _matches(child, step)]
-        if not found and definition.get("parent_type", None if is_reset else first) in family:
-            family.append(definition.get("name", ""))
+        if not found and parent_of(root, definition, path) in family:
+            family.append(definition)
     return family[1:]
 
 
