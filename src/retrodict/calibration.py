@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from retrodict.driver.drive import drive
 from retrodict.driver.request import Request
-from retrodict.engine.options import Options
+from retrodict.engine.options import OnFailure, Options
 from retrodict.errors import SettingsError
 from retrodict.methods.auto.method import Auto
 from retrodict.methods.base import Method
@@ -31,7 +31,7 @@ def calibrate(
     out: Out = None,
     workers: Any = "auto",
     timeout: float | None = None,
-    on_failure: Literal["reject", "raise"] = "reject",
+    on_failure: OnFailure = "reject",
     bank: Any = None,
     keep_outputs: bool = False,
     allow_changes: bool = False,
@@ -52,6 +52,7 @@ def calibrate(
             client.
         timeout: seconds after which a simulation is killed and recorded as failed.
         on_failure: "reject" counts a failure as not producing the data; "raise" stops at it.
+            "reject_all" also counts a lack of memory or the like, which otherwise stops the run.
         bank: earlier runs of the same simulator, their folders, or DataFrames of simulations.
         keep_outputs: store the raw outputs as well as the summaries.
         allow_changes: resume even though the problem has changed.

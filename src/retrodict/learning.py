@@ -7,7 +7,7 @@ from typing import Any, Literal
 from retrodict.calibration import Out, folder_for
 from retrodict.driver.drive import drive
 from retrodict.driver.request import Request
-from retrodict.engine.options import Options
+from retrodict.engine.options import OnFailure, Options
 from retrodict.errors import ProblemError, StoreError
 from retrodict.methods.neural.lesson import Sizes
 from retrodict.methods.neural.summarising import LearnSummaries
@@ -34,7 +34,7 @@ def learn_summaries(
     out: Out = None,
     workers: Any = "auto",
     timeout: float | None = None,
-    on_failure: Literal["reject", "raise"] = "reject",
+    on_failure: OnFailure = "reject",
     progress: bool = True,
 ) -> LearnedSummary:
     """Train a network to estimate the parameters from raw outputs, and return it as a summary.

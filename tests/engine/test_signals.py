@@ -71,15 +71,18 @@ def test_a_second_writer_is_refused_while_readers_are_not_and_a_stale_lock_clear
     assert run.n_simulations == 10**5
 
 
-def test_a_simulation_that_keeps_killing_the_main_process_is_moved_to_a_worker():
+def test_a_crash_that_was_not_foreseen_is_told_of_and_then_moved_to_a_worker(capfd):
     script = """
+        EXIT = "__import__('os')._exit(7)"
+
         def simulate(params, rng):
-            return os._exit(7) if params["x"] > 0.99 else rng.normal(params["x"])
+            return eval(EXIT) if params["x"] > 0.99 else rng.normal(params["x"])
 
         problem = rd.Problem({"x": rd.Uniform(0, 1)}, simulate, 0.0)
         rd.calibrate(problem, rd.Rejection(), budget=300, seed=1, out="run")
     """
-    assert [run_script(script) for _ in range(3)] == [7, 7, 0]
+    assert [run_script(script) for _ in range(2)] == [7, 0]
+    assert capfd.readouterr().err.count("died before its run had ended") == 1
     assert set(rd.load("run").failures.status) == {"crash"}
 
 
@@ -101,10 +104,10 @@ def test_an_interruption_between_two_chunks_gives_no_row_to_other_parameters(mon
 def test_deaths_are_remembered_although_nothing_has_succeeded():
     script = """
         def simulate(params, rng):
-            return os._exit(7) if os.getppid() == TESTS else rng.normal(params["x"])
+            return eval("os._exit(7)") if os.getppid() == TESTS else rng.normal(params["x"])
 
         TESTS = int(sys.argv[1])
         problem = rd.Problem({"x": rd.Uniform(0, 1)}, simulate, 0.0)
         rd.calibrate(problem, rd.Rejection(), budget=50, seed=1, out="run")
     """
-    assert [run_script(script, os.getpid()) for _ in range(3)] == [7, 7, 0]
+    assert [run_script(script, os.getpid()) for _ in range(2)] == [7, 0]

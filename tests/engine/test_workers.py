@@ -234,7 +234,7 @@ def test_the_first_failure_is_shown_at_once_and_all_are_recorded(caplog):
     assert run.failures.traceback.str.contains("in simulate").all()
 
 
-def test_auto_keeps_a_simulator_that_calls_native_code_out_of_this_process():
+def test_auto_keeps_a_simulator_that_can_crash_out_of_this_process():
     script = """
         import ctypes
 
@@ -244,13 +244,17 @@ def test_auto_keeps_a_simulator_that_calls_native_code_out_of_this_process():
         def simulate(params, rng):
             return read(0) if params["x"] > 0.99 else rng.normal(params["x"])
 
-        problem = rd.Problem({"x": rd.Uniform(0, 1)}, simulate, 0.0)
-        rd.calibrate(problem, rd.Rejection(), budget=200, seed=1, out="run")
+        def leave(params, rng):
+            return os._exit(0) if params["x"] > 0.99 else rng.normal(params["x"])
+
+        for simulator in (simulate, leave):
+            problem = rd.Problem({"x": rd.Uniform(0, 1)}, simulator, 0.0)
+            rd.calibrate(problem, rd.Rejection(), budget=200, seed=1, out=simulator.__name__)
     """
     assert run_script(script) == 0
-    table = rd.load("run").simulations
-    assert (table.x > 0.99).any()
-    assert list(table.status) == list(np.where(table.x > 0.99, "crash", "ok"))
+    for table in (rd.load(out).simulations for out in ("simulate", "leave")):
+        assert len(table) == 200 > (table.x > 0.99).sum() > 0
+        assert list(table.status) == list(np.where(table.x > 0.99, "crash", "ok"))
 
 
 def test_a_library_that_cannot_travel_runs_here_with_a_warning(caplog):

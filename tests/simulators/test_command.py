@@ -134,6 +134,39 @@ def test_inputs_are_lent_and_an_old_output_is_neither_read_nor_overwritten():
     assert not list(Path("elsewhere").iterdir())
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_program_that_writes_its_inputs_harms_neither_them_nor_the_next_simulation(workers):
+    Path("data").mkdir()
+    for name in ("state.txt", "named.txt", "gone.txt"):
+        Path("data", name).write_text("1\n")
+    body = """
+    echo "$1" $(cat data/state.txt "$2" data/gone.txt)
+    echo 2 > data/state.txt; echo 2 >> "$2"; rm data/gone.txt
+    """
+    command = script(body, "{x}", Path("data/named.txt").absolute(), inputs=["data"])
+    assert once(command, x=0.5).tolist() == [0.5, 1, 1, 1]
+    run = calibrate(command, [0.5, 1, 1, 1], budget=10, workers=workers)
+    assert (run.simulations[["s[1]", "s[2]", "s[3]"]] == 1).all(axis=None)
+    assert [path.read_text() for path in Path("data").iterdir()] == ["1\n"] * 3
+    assert not {"scratch", "originals"} & {path.name for path in Path("run").iterdir()}
+
+
+def test_an_input_that_is_only_read_is_copied_once():
+    Path("large").write_text("1\n")
+    command = script('echo "$1"', inputs=["large"], keep=True)
+    calibrate(command, budget=6)
+    (inode,) = {path.stat().st_ino for path in Path("run/kept").glob("*/large")}
+    assert inode != Path("large").stat().st_ino
+
+
+@pytest.mark.parametrize("call", [calibrate, lambda command: once(command, x=1)])
+def test_a_file_that_is_given_in_place_and_overwritten_can_be_put_back(call):
+    Path("state.txt").write_text("precious")
+    with pytest.raises(rd.SimulationError, match=r"state\.txt has changed") as stop:
+        call(script('echo "$1" | tee "$2"', "{x}", "state.txt"))
+    assert Path(str(stop.value).partition("was is in ")[2][:-1]).read_text() == "precious"
+
+
 FLAKY = """
 echo "working on $2" >&2
 case $2 in
@@ -194,7 +227,10 @@ def test_what_a_program_leaves_running_is_ended():
     [(1, signal.SIGINT), (1, signal.SIGTERM), (1, signal.SIGKILL), (2, signal.SIGKILL)],
 )
 def test_no_program_outlives_the_run(workers, number, tmp_path):
-    Path("model.sh").write_text(f"sleep 300 & sleep 0.2; echo $! $$ >> '{tmp_path}/pids'; wait")
+    Path("model.sh").write_text(
+        f"""sleep 300 & detached=$(setsid sleep 300 > /dev/null & echo $!)
+        sleep 0.2; echo $! $$ $detached >> '{tmp_path}/pids'; wait"""
+    )
     source = """
         problem = rd.Problem({"x": rd.Uniform(0, 1)}, rd.Command(["sh", "model.sh", "{x}"]), 0.0)
         rd.calibrate(problem, rd.Rejection(), budget=100, out="run", workers=int(sys.argv[1]))

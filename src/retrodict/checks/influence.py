@@ -12,7 +12,7 @@ from retrodict.calibration import Out, folder_for
 from retrodict.checks.influence_designs import Morris, RbdFast, Sobol
 from retrodict.driver.drive import drive
 from retrodict.driver.request import Request
-from retrodict.engine.options import Options
+from retrodict.engine.options import OnFailure, Options
 from retrodict.errors import SettingsError, one_of
 from retrodict.problem.definition import Problem
 from retrodict.problem.trial import with_trial_layout
@@ -97,7 +97,7 @@ def sensitivity(
     out: Out = None,
     workers: Any = "auto",
     timeout: float | None = None,
-    on_failure: Literal["reject", "raise"] = "reject",
+    on_failure: OnFailure = "reject",
     allow_changes: bool = False,
     progress: bool = True,
 ) -> Sensitivity:

@@ -51,7 +51,9 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate on this Dask scheduler's workers.")
 ]
 Timeout = Annotated[float | None, typer.Option(help="Seconds before a simulation is killed.")]
-OnFailure = Annotated[str | None, typer.Option(help="reject, or raise to stop at the first.")]
+OnFailure = Annotated[
+    str | None, typer.Option(help="reject, raise to stop at the first, or reject_all.")
+]
 Bank = Annotated[
     list[Path] | None,
     typer.Option(metavar="PATH", help="A run, or a table of simulations, to reuse."),

@@ -87,7 +87,14 @@ class Job:
     def _from_file(cls, file: ProblemFile) -> "Job":
         method, settings = file.method(), file.run_settings()
         return cls(
-            file.problem(), method, settings, {}, file.path, file.text, None, file.path.parent
+            file.problem(),
+            method,
+            settings,
+            {},
+            file.path,
+            file.text_to_store,
+            None,
+            file.path.parent,
         )
 
     @classmethod
@@ -162,7 +169,7 @@ class Job:
 
 def _mention_edits(file: Path, text: str) -> None:
     with suppress(Error):
-        if ProblemFile(file).text == text:
+        if text in ((current := ProblemFile(file)).text, current.text_to_store):
             return
     logging.getLogger("retrodict").warning(
         "%s is no longer as this run read it, so the run's own copy is used. `retrodict run` "

@@ -18,7 +18,11 @@ _MOST_SUMMARIES = 20
 _MOST_STAGES = 10
 # A stranger's run must not be able to give orders to the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_OPTIONS = {"another `out`": "another --out", "pass allow_changes=True": "pass --allow-changes"}
+_OPTIONS = {
+    'on_failure="reject_all"': "--on-failure reject_all",
+    "another `out`": "another --out",
+    "pass allow_changes=True": "pass --allow-changes",
+}
 
 
 def say(text: str, file: TextIO | None = None) -> None:

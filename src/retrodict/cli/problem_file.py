@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from retrodict.cli.clusters import read_cluster
 from retrodict.cli.code import forget_code, is_reference, load_code
 from retrodict.cli.formulas import read_constraint
 from retrodict.cli.priors import read_prior
+from retrodict.cli.private_settings import private_values, put_back, without_private
 from retrodict.cli.settings import (
     Catalogue,
     arguments_for,
@@ -30,13 +31,14 @@ from retrodict.cli.settings import (
     parameters_of,
 )
 from retrodict.cli.simulators import read_simulator
-from retrodict.errors import ProblemError, one_of, suggestion
+from retrodict.errors import Error, ProblemError, one_of, suggestion
 from retrodict.io.files import read_text
 from retrodict.io.observed import read_data
 from retrodict.methods.base import Method
 from retrodict.names import find_name, folded
 from retrodict.problem.definition import Problem
 from retrodict.problem.distances import Distance
+from retrodict.problem.redaction import secrets_in
 
 METHODS = Catalogue(Method)
 
@@ -65,10 +67,22 @@ class ProblemFile:
         self.text = read_text(path) if text is None else text
         with at(path.name):
             self._tables = keyed(_parsed(self.text), _TABLES, _HOMES)
+            in_file = private_values(self._tables)
+            if text is not None and in_file:
+                in_file = {}
+                with suppress(Error):
+                    in_file = private_values(_parsed(read_text(path)))
+                put_back(self._tables, in_file)
+            # A copy that release 0.1 stored stays whole if it alone still has the values.
+            self._file_has_private = private_values(self._tables).items() <= in_file.items()
             if absent := [f"[{name}]" for name in _REQUIRED if name not in self._tables]:
                 raise ProblemError(
                     f"It has no {', '.join(absent)}. `retrodict init` writes an example."
                 )
+
+    @property
+    def text_to_store(self) -> str:
+        return without_private(_with_newlines(self.text)) if self._file_has_private else self.text
 
     def problem(self) -> Problem:
         forget_code()
@@ -146,8 +160,12 @@ def _pair(assignment: str) -> tuple[str, Any]:
         return key, None if text.lower() == "none" else text
 
 
+def _with_newlines(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def _parsed(text: str) -> dict[str, Any]:
-    lines = re.split(r"\r\n?|\n", text)
+    lines = _with_newlines(text).split("\n")
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError as error:
@@ -161,7 +179,10 @@ def _parsed(text: str) -> dict[str, Any]:
             r"\{[^}]*$": "A table in braces must close on its own line.",
         }
         hint = next((f" {hint}" for form, hint in hints.items() if re.search(form, line)), "")
-        shown = f", in {line.strip()!r:.120}" if line else ""
+        above = "\n".join(lines[: int(number[1])]) if number else ""
+        in_table = re.split(r"(?m)^(?=\s*\[)", above)[-1]
+        may_be_secret = re.search(r"(?i)\benv\b|prologue", in_table) or secrets_in(line.split())
+        shown = f", in {line.strip()!r:.120}" if line and not may_be_secret else ""
         raise ProblemError(f"It is not valid TOML: {error}{shown}.{hint}") from None
 
 

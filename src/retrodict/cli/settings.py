@@ -104,9 +104,8 @@ def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     except Error:
         raise
     except (TypeError, ValueError, AttributeError) as error:  # a value of the wrong kind
-        raise ProblemError(
-            f"{function.__name__} cannot take {dict(arguments)!r:.200}: {error}."
-        ) from error
+        shown = {name: value for name, value in arguments.items() if name not in ("argv", "env")}
+        raise ProblemError(f"{function.__name__} cannot take {shown!r:.200}: {error}.") from error
 
 
 def make(function: Callable[..., Any], given: Any) -> Any:

@@ -77,7 +77,7 @@ def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack)
         engine = Engine(
             problem, journal, seeds, request.budget, request.options, signals, progress.tick, place
         )
-        engine.expects_crash = earlier.unclosed_calls > 1
+        engine.deaths = earlier.unclosed_calls
         return engine
 
     engine, finished = None, None

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from retrodict.engine.executors import make_executor
-from retrodict.engine.failures import describe_call, explain
+from retrodict.engine.failures import MachineFault, describe_call, explain
 from retrodict.engine.options import Options
 from retrodict.engine.programs import in_workspace
 from retrodict.engine.signals import Signals
@@ -72,14 +72,15 @@ class Engine:
             options.keep_outputs or problem.reduces_outputs,
             options.on_failure == "raise",
             problem.observed_part,
+            options.on_failure == "reject_all",
         )
         if self._task.workspace and not journal.begun:
             self._task.workspace.forget_earlier()
         self._backlog = Backlog(self._task)
         self._flights: dict[int, _Flight] = {}
         self._executor: Executor | None = None
-        # The last process died without a word, perhaps of a simulation that would kill this one.
-        self.expects_crash = False
+        # How many processes in a row died without a word, perhaps of one of these simulations.
+        self.deaths = 0
         self._first_error = ""
         self._usable_forms: set[str] = set()
         # Until a sample has had the data's size, or two sizes, its length may be a mistake.
@@ -197,12 +198,14 @@ class Engine:
 
     def _run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         if self._executor is None:
+            if self._task.workspace:
+                self._task.workspace.open()
             self._executor = make_executor(
                 self._task,
                 self._options.workers,
                 self._options.timeout,
                 lambda: self.budget - self.journal.finished,
-                isolate=self.expects_crash,
+                deaths=self.deaths,
             )
         backlog.pace.is_cautious = self.doubts_sizes
         self._executor.run(backlog, deliver, is_done)
@@ -229,6 +232,8 @@ class Engine:
                 self.journal.add_results(index, outcomes)
             flight.results.append(outcomes)
             self.on_progress()
+        if isinstance(error, MachineFault):
+            raise error.naming(self.describe(error.simulation))
         if error is not None:
             raise error
         if outcomes.failures:

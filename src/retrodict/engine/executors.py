@@ -7,13 +7,14 @@ from typing import Any
 
 from retrodict.engine.compiled_rows import runs_compiled
 from retrodict.engine.cpus import allocated_cpus
+from retrodict.engine.crashing import may_crash
 from retrodict.engine.runner import Runner
 from retrodict.engine.threads import Threads
 from retrodict.engine.vetting import Vetted
 from retrodict.engine.work import SLICE_SECONDS, Activity, Backlog, Deliver, Executor, Reply, Task
 from retrodict.problem.jax_functions import JaxFunction
-from retrodict.provenance.walker import reachable_from
 from retrodict.simulators.compiling import Compiled
+from retrodict.simulators.descendants import CallerScope
 
 # Starting workers costs up to a second or so, and sending them a chunk about a millisecond.
 _WORTH_STARTING_SECONDS = 3.0
@@ -21,17 +22,25 @@ _WORTH_SHARING_SECONDS = 0.01
 _WORTH_SENDING_SECONDS = 2e-5
 # A first call may be compiling, so it alone is believed only if it took this long.
 _SURELY_SLOW_SECONDS = 10.0
+_LAST_WORDS = (
+    "retrodict: the process died before its run had ended. If a simulation crashed it, resume with "
+    "the default workers, or give workers=2: in a worker, a crash is one recorded failure."
+)
 
 
 class InProcess:
     def __init__(self, task: Task) -> None:
         self._runner = Runner(task)
+        self._scope: CallerScope | None = None
 
     def run(self, backlog: Backlog, deliver: Deliver, is_done: Callable[[], bool]) -> None:
         while len(backlog) and not is_done():
             self.run_chunk(backlog, deliver)
 
     def run_chunk(self, backlog: Backlog, deliver: Deliver) -> None:
+        if self._scope is None:
+            self._scope = CallerScope()
+            self._scope.watch(_LAST_WORDS)
         chunk = backlog.take()
         try:
             reply = self._runner.run(chunk)
@@ -49,15 +58,17 @@ class InProcess:
 
     def close(self) -> None:
         self._runner.close()
+        if self._scope is not None:
+            self._scope.close()
 
 
 class WhereItPays:
     """Start in this process, and move to a pool once the simulations prove slow enough."""
 
-    def __init__(self, task: Task, simulations_left: Callable[[], int], *, isolate: bool) -> None:
+    def __init__(self, task: Task, simulations_left: Callable[[], int], *, deaths: int) -> None:
         self._task, self._simulations_left = task, simulations_left
-        self._isolate = isolate or _belongs_in_workers(task)
-        self._is_optional = not isolate and task.workspace is None
+        self._isolate = deaths > 0 or _belongs_in_workers(task)
+        self._is_optional = deaths < 2 and task.workspace is None
         self._here = _in_this_process(task)
         self._pool: Executor | None = None
         self._may_travel = True
@@ -77,9 +88,9 @@ class WhereItPays:
         return (self._pool if self._pool and self._may_travel else self._here).activity()
 
     def close(self) -> None:
-        self._here.close()
         if self._pool is not None:
             self._pool.close()
+        self._here.close()
 
     def _pool_pays(self, backlog: Backlog) -> bool:
         pace = backlog.pace
@@ -132,7 +143,7 @@ def _belongs_in_workers(task: Task) -> bool:
     # One run of a program may take hours, so none is spent on finding out.
     if task.workspace is not None and _workers_that_fit(task) > 1:
         return True
-    return reachable_from(simulator=task.simulator, summary=task.summary).has_native_code
+    return may_crash(task)
 
 
 def make_executor(
@@ -141,9 +152,10 @@ def make_executor(
     timeout: float | None,
     simulations_left: Callable[[], int],
     *,
-    isolate: bool = False,
+    deaths: int = 0,
 ) -> Executor:
-    """`isolate` makes "auto" use workers from the start, where a crash is expected."""
+    """After `deaths` of the run's process, "auto" uses workers from the start."""
+    isolate = deaths > 1  # one may have been a kill, for which threads and JAX are not given up
     if not isinstance(workers, int | str):
         from retrodict.engine.cluster.executor import OnDask
 
@@ -154,7 +166,7 @@ def make_executor(
     if workers == "auto" and is_jax and not isolate:
         workers = 1  # JAX spreads its work itself, and each process would claim the device anew
     if workers == "auto" and timeout is None:
-        return WhereItPays(task, simulations_left, isolate=isolate)
+        return WhereItPays(task, simulations_left, deaths=deaths)
     if workers == 1 and timeout is None:
         return _in_this_process(task)
     from retrodict.engine.pool import Pool

@@ -8,24 +8,58 @@ import numpy as np
 from retrodict.engine.work import Task
 from retrodict.errors import CannotSimulate, SimulationError, listing
 from retrodict.problem.batching import Values, as_dicts, take_rows
+from retrodict.problem.redaction import masked
 from retrodict.problem.rows import UnusableOutput
+from retrodict.simulators.faults import ProgramStarved, is_machine_fault
 from retrodict.simulators.program import ProgramCrashed, ProgramFailed
 from retrodict.store.outcomes import Failure, Outcomes
 
 _LONGEST_MESSAGE = 4000
 
 
+class MachineFault(CannotSimulate):
+    """A simulation lacked something that the machine should give it, which is no evidence."""
+
+    def __init__(self, failure: Failure, simulation: int, may_repeat: bool = False) -> None:
+        super().__init__(failure, simulation, may_repeat)
+        self.failure, self.simulation, self.may_repeat = failure, simulation, may_repeat
+
+    def __str__(self) -> str:
+        return str(self.naming(f"simulation {self.simulation}"))
+
+    def naming(self, call: str) -> SimulationError:
+        return SimulationError(
+            f"In {call}:\n{explain(self.failure)}\nThat is a fault of the machine and says "
+            "nothing about the parameters, so the run stops without counting it. Once it is "
+            "mended, the same call resumes the run. If such parameters are themselves impossible, "
+            'pass on_failure="reject_all".'
+        )
+
+
 class Failures:
     """Formatting a traceback costs more than a cheap simulation, so each path is done once."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self._stacks: dict[tuple[Any, ...], str] = {}
+        # Whether a fresh process can try the simulation again, without what this one has leaked.
+        self.may_repeat = False
 
-    def of(self, error: BaseException) -> Failure:
+    def of(self, error: BaseException, simulation: int) -> Failure:
         """The record of an exception, unless it is one that must stop the run."""
         if isinstance(error, CannotSimulate):
             raise error
-        if isinstance(error, ProgramFailed):
+        failure = self._record(error)
+        if (self.may_repeat or not self._task.rejects_faults) and is_machine_fault(error):
+            if self._task.workspace:
+                failure = failure._replace(
+                    message=masked(failure.message, self._task.workspace.masks)
+                )
+            raise MachineFault(failure, simulation, self.may_repeat) from None
+        return failure
+
+    def _record(self, error: BaseException) -> Failure:
+        if isinstance(error, ProgramFailed | ProgramStarved):
             return Failure("crash" if isinstance(error, ProgramCrashed) else "error", str(error))
         if isinstance(error, UnusableOutput):  # raised by us, with no line of the user's to show
             return Failure("error", str(error).encode(errors="replace").decode())

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from retrodict.engine.cluster.starting import Cluster, is_client
 from retrodict.errors import SettingsError, number_within, one_of, whole_number
+
+OnFailure: TypeAlias = Literal["reject", "raise", "reject_all"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Options:
             )
         if self.timeout is not None:
             object.__setattr__(self, "timeout", number_within("timeout", self.timeout))
-        one_of("on_failure", self.on_failure, ("reject", "raise"))
+        one_of("on_failure", self.on_failure, get_args(OnFailure))
 
     def describe(self) -> dict[str, Any]:
         return vars(self) | ({} if isinstance(self.workers, int | str) else {"workers": "dask"})

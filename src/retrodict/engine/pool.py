@@ -6,7 +6,7 @@ from multiprocessing.connection import wait
 import cloudpickle
 
 from retrodict.engine.cpus import worker_environment
-from retrodict.engine.slot import Crew, Slot, dismiss
+from retrodict.engine.slot import Crew, Slot, dismiss, kill_all
 from retrodict.engine.work import Activity, Backlog, Dispatcher, Reply, Task
 
 
@@ -53,5 +53,5 @@ class Pool(Dispatcher):
         busy = self._busy()
         for slot in busy:
             self._slots.remove(slot)
-            slot.kill()
-        return (Reply(slot.finished_rows()) for slot in busy)
+        kill_all(busy)
+        return (reply for slot in busy for reply in slot.salvaged())

@@ -5,6 +5,7 @@ from typing import Any
 
 from retrodict.engine.cpus import allocated_cpus
 from retrodict.engine.work import Task
+from retrodict.problem.redaction import masked
 from retrodict.simulators.program import Program
 from retrodict.simulators.workspace import Workspace
 from retrodict.store.outcomes import Outcomes
@@ -26,6 +27,7 @@ def put_away(task: Task, outcomes: Outcomes) -> Outcomes:
             failure = outcomes.failures.get(simulation)
             account = task.workspace.put_away(simulation, has_failed=failure is not None)
             if failure is not None and account:
-                message = f"{failure.message}\n{account}".encode(errors="replace").decode()
+                message = masked(f"{failure.message}\n{account}", task.workspace.masks)
+                message = message.encode(errors="replace").decode()
                 outcomes.failures[simulation] = failure._replace(message=message)
     return outcomes

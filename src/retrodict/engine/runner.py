@@ -55,7 +55,7 @@ class Runner:
             summary=task.summary,
             params={name: one[0] for name, one in task.fixed.items()},
         )
-        self._failures = Failures()
+        self._failures = Failures(task)
         self._partial = Outcomes(0, self._board.rows[:0])
         self._began = 0.0
         self._in_hand = range(0)
@@ -63,9 +63,12 @@ class Runner:
         self._loop = compiled_loop(task, self._board.marks)
         self._is_prepared = False
 
-    def run(self, chunk: Chunk) -> Reply:
-        """Simulate until the chunk or its slice of time ends."""
-        task = self._task
+    def run(self, chunk: Chunk, *, may_repeat: bool = False) -> Reply:
+        """Simulate until the chunk or its slice of time ends.
+
+        `may_repeat` says that a fault of the machine will be tried again in a fresh process.
+        """
+        task, self._failures.may_repeat = self._task, may_repeat
         fixed = {name: repeated(one, len(chunk.ids)) for name, one in task.fixed.items()}
         values = {name: (fixed if name in fixed else chunk.values)[name] for name in task.names}
         # In this order, so that an interruption never finds the last chunk's rows under new ids.
@@ -136,7 +139,11 @@ class Runner:
         task, marks, failures = self._task, self._board.marks, self._partial.failures
 
         def note(simulation: int, error: Exception) -> bool:
-            failures[simulation] = self._failures.of(error)
+            try:
+                failures[simulation] = self._failures.of(error, simulation)
+            except Error:
+                marks[Board.POSITION] = start  # the rows after it have no summaries yet
+                raise
             return not task.stop_at_failure
 
         start = 0
@@ -162,7 +169,7 @@ class Runner:
         task, marks, rows = self._task, self._board.marks, self._board.rows
         simulate, rng, start_stream = task.simulator, self._stream.rng, self._stream.start
         write, failures, clock = self._writer.write, self._partial.failures, time.monotonic
-        is_bare = task.summary is None and not task.keep_outputs
+        is_bare, workspace = task.summary is None and not task.keep_outputs, task.workspace
         first_seed, deadline = task.base_seed + first_id, self._began + SLICE_SECONDS
         reseed = True
         for i, params in enumerate(as_dicts(values)):
@@ -172,12 +179,15 @@ class Runner:
             try:
                 output = simulate(params, rng)
             except (Exception, SystemExit) as error:
-                failures[first_id + i], rows[i] = self._failures.of(error), np.nan
+                failures[first_id + i], rows[i] = self._failures.of(error, first_id + i), np.nan
             else:
                 if is_bare and output is not None:
                     write(output, rows, i)
                 else:
                     self._digest(output, rows, i)
+                # At once, or the folders of a whole chunk would fill a disk that has room for one.
+                if workspace and np.isfinite(rows[i]).all():
+                    workspace.put_away(first_id + i, has_failed=False)
             marks[1] = now = clock()
             marks[0] = i + 1
             if now > deadline or (failures and task.stop_at_failure):
@@ -197,7 +207,8 @@ class Runner:
         except LayoutError:
             raise
         except Exception as error:
-            self._partial.failures[simulation], rows[i] = self._failures.of(error), np.nan
+            self._partial.failures[simulation] = self._failures.of(error, simulation)
+            rows[i] = np.nan
         else:
             self._writer.write(summaries, rows, i)
 
@@ -223,7 +234,7 @@ class Runner:
         except LayoutError:
             raise
         except (Exception, SystemExit) as error:
-            self._partial = whole_call_failed(ids, self._failures.of(error), task)
+            self._partial = whole_call_failed(ids, self._failures.of(error, ids.start), task)
             return
         if by_row:
             require_rows(outputs, n)

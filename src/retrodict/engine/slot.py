@@ -1,6 +1,7 @@
 """One worker process as its parent sees it. It can die or be killed without harming another."""
 
 import json
+import math
 import mmap
 import os
 import subprocess
@@ -9,18 +10,20 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Pipe
 
 import cloudpickle
 import numpy as np
 
 from retrodict.engine.board import Board
-from retrodict.engine.failures import whole_call_failed
+from retrodict.engine.failures import MachineFault, whole_call_failed
 from retrodict.engine.programs import put_away
 from retrodict.engine.work import Reply, Running, Task
-from retrodict.errors import SimulationError, listing
+from retrodict.errors import CannotSimulate, SimulationError, listing
 from retrodict.provenance.imported_state import ImportedState
+from retrodict.simulators.descendants import Scope, close_scopes
+from retrodict.simulators.faults import KILLED, OVER_LIMIT, oom_kills
 from retrodict.simulators.processes import cause_of_death, kill_family
 from retrodict.store.outcomes import Failure, Outcomes
 
@@ -88,28 +91,46 @@ class Crew:
 
 
 class Slot:
+    """A simulation that is killed or starved may be innocent, so a fresh process repeats it."""
+
     def __init__(self, crew: Crew) -> None:
         self._crew, self._task = crew, crew.outline
-        self.channel, far_channel = Pipe()
-        far_lifeline, self._lifeline = os.pipe()
-        with far_channel, tempfile.TemporaryFile() as file:
-            file.write(bytes(Board.size(self._task)))
-            file.flush()
-            self._board = Board(self._task, mmap.mmap(file.fileno(), 0))
-            descriptors = (far_channel.fileno(), far_lifeline, file.fileno())
-            launch = json.dumps([crew.path, descriptors, crew.argv])
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, launch],
-                stdin=subprocess.DEVNULL,
-                cwd=crew.folder,
-                env=crew.environment,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        os.close(far_lifeline)
-        self._has_task = self._is_ready = False
         self.ids = range(0)  # of the chunk in hand
-        self._sent_at = 0.0
+        self._on_board = range(0)  # the same, or the one simulation that is being repeated
+        self._pickled_chunk, self._sent_at = b"", 0.0
+        # During a repeat: what the last process finished, and the system's count of kills before.
+        self._saved: list[Reply] = []
+        self._oom_kills = 0
+        self._launch(None)
+
+    def _launch(self, row: int | None) -> None:
+        try:
+            self.scope = Scope()
+            channel, far_channel = Pipe()
+            far_lifeline, self._lifeline = os.pipe()
+            with far_channel, tempfile.TemporaryFile() as file:
+                file.write(bytes(Board.size(self._task)))
+                file.flush()
+                self._board = Board(self._task, mmap.mmap(file.fileno(), 0))
+                descriptors = (far_channel.fileno(), far_lifeline, file.fileno())
+                launch = json.dumps([self._crew.path, [*descriptors, row], self._crew.argv])
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _BOOTSTRAP, launch],
+                    stdin=subprocess.DEVNULL,
+                    cwd=self._crew.folder,
+                    env=self._crew.environment | self.scope.variables,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise CannotSimulate(
+                f"A worker process cannot be started: {error}. Once the machine has room for it, "
+                "the same call resumes the run."
+            ) from error
+        os.close(far_lifeline)
+        self.channel = channel
+        self.scope.watch()
+        self._has_task = self._is_ready = False
 
     @property
     def is_alive(self) -> bool:
@@ -128,11 +149,12 @@ class Slot:
     def start(self, ids: range, pickled_chunk: bytes) -> None:
         self._board.marks[Board.POSITION] = -1
         self._board.marks[Board.STARTED] = self._sent_at = time.monotonic()
-        self.ids = ids
+        self.ids = self._on_board = ids
+        self._pickled_chunk = pickled_chunk
         self.send(pickled_chunk)
 
     def running(self) -> list[Running]:
-        return self._board.running(self.ids)
+        return self._board.running(self._on_board)
 
     def patience(self) -> float:
         """For how long the channel may be waited on before the next `collect`."""
@@ -153,15 +175,20 @@ class Slot:
             message = self.channel.recv()
         except (EOFError, OSError):
             return self._bury()
-        if not self.ids:
+        if not self._is_ready:
             if isinstance(message, set):
                 raise NotTheSameModel.in_variables(message)
             if message is not None:
                 raise CannotTravel.because(message)
             self._is_ready = True
             return []
-        self.ids, self._crew.blameless_deaths = range(0), 0
-        return [message]
+        self._crew.blameless_deaths = 0
+        if isinstance(message.error, MachineFault) and message.error.may_repeat:
+            self.kill()
+            return self._repeat(message.error.simulation, replace(message, error=None))
+        replies, self._saved = [*self._saved, message], []
+        self.ids = self._on_board = range(0)
+        return replies
 
     def send(self, message: bytes) -> None:
         with suppress(OSError):  # a dead worker is dealt with when its channel is read
@@ -169,20 +196,42 @@ class Slot:
 
     def kill(self) -> int:
         """End the process and all that it started, and give its exit status."""
-        if self.is_alive:
-            kill_family(self.process)
-            self.channel.close()
-            os.close(self._lifeline)
+        kill_all([self])
         return self.process.wait()
 
-    def finished_rows(self) -> Outcomes:
+    def salvaged(self) -> list[Reply]:
+        """What a process that was killed had finished of its chunk."""
+        return [*self._saved, Reply(self._finished_rows())]
+
+    def _end_process(self) -> None:
+        kill_family(self.process)
+        self.channel.close()
+        os.close(self._lifeline)
+        if self._task.workspace:
+            self._task.workspace.clear_cache(self.process.pid)
+
+    def _repeat(self, simulation: int, saved: Reply) -> list[Reply]:
+        """Give one call to a fresh process. Its reply ends the chunk."""
+        row, self._saved, self._oom_kills = simulation - self.ids.start, [saved], oom_kills()
+        self._board.marks[Board.POSITION] = -1  # its rows are saved, should the launch fail
+        self._launch(row)
+        self._board.marks[Board.POSITION], self._board.marks[Board.STARTED] = -1, math.inf
+        self._on_board = self.ids if self._task.block_size else self.ids[row : row + 1]
+        self._sent_at = time.monotonic()
+        self.load()
+        self.send(self._pickled_chunk)
+        return []
+
+    def _finished_rows(self) -> Outcomes:
         """The successes that lead a chunk. Messages and raw outputs are lost with the process."""
         marks = self._board.marks
         count = max(int(marks[Board.POSITION]), 0) if self.ids else 0
         rows = self._board.rows[: 0 if self._task.keep_outputs else count]
         count = int(np.cumprod(np.isfinite(rows).all(axis=1)).sum())
         seconds = max(marks[Board.STARTED] - self._sent_at, 0.0)
-        return put_away(self._task, Outcomes(self.ids.start, rows[:count].copy(), seconds=seconds))
+        return put_away(
+            self._task, Outcomes(self._on_board.start, rows[:count].copy(), seconds=seconds)
+        )
 
     def _seconds_left(self) -> float:
         if self._crew.timeout is None or not self.ids:
@@ -195,28 +244,38 @@ class Slot:
         if overdue_row is None:
             with suppress(subprocess.TimeoutExpired):  # its channel closes just before it exits
                 self.process.wait(1)
-        cause = cause_of_death(self.kill())
+        status = self.kill()
+        cause = cause_of_death(status)
         if not self._is_ready:
             raise CannotTravel.because(f"a worker {cause} while loading it.")
         row = int(self._board.marks[Board.POSITION])
-        culprits = self.ids if self._task.block_size else self.ids[row : row + 1]
+        culprits = self.ids if self._task.block_size else self._on_board[row : row + 1]
         if row < 0 or overdue_row not in (None, row):
             culprits = range(0)
 
-        saved = Reply(self.finished_rows())
+        saved = self.salvaged()
         if not culprits:
             self._crew.blameless_deaths += 1
             if self._crew.blameless_deaths > _MOST_BLAMELESS_DEATHS:
                 raise SimulationError(f"Workers keep dying between simulations: the last {cause}.")
-            return [saved]
+            return saved
         if overdue_row is None:
-            failure = Failure("crash", f"the worker {cause}")
+            is_starved = status in OVER_LIMIT or status == os.EX_TEMPFAIL
+            if not self._saved and (is_starved or status in KILLED):
+                return self._repeat(culprits.start, saved[0])
+            if is_starved or (status in KILLED and oom_kills() > self._oom_kills):
+                failure = Failure("crash", f"the worker ran out of a resource, and {cause}")
+                if not self._task.rejects_faults:
+                    fault = MachineFault(failure, culprits.start)
+                    return [*saved[:-1], replace(saved[-1], error=fault)]
+            else:
+                failure = Failure("crash", f"the worker {cause}")
         else:
             timeout = self._crew.timeout
             failure = Failure("timeout", f"no result within the timeout of {timeout:g} s")
         blamed = whole_call_failed(culprits, failure, self._task)
         blamed.seconds = time.monotonic() - self._board.marks[Board.STARTED]
-        return [saved, Reply(put_away(self._task, blamed))]
+        return [*saved, Reply(put_away(self._task, blamed))]
 
 
 def dismiss(slots: list[Slot]) -> None:
@@ -230,5 +289,12 @@ def dismiss(slots: list[Slot]) -> None:
             with suppress(subprocess.TimeoutExpired):
                 slot.process.wait(max(deadline - time.monotonic(), 0))
     finally:
-        while slots:
-            slots.pop().kill()
+        kill_all(slots)
+        slots.clear()
+
+
+def kill_all(slots: list[Slot]) -> None:
+    alive = [slot for slot in slots if slot.is_alive]
+    for slot in alive:
+        slot._end_process()
+    close_scopes([slot.scope for slot in alive])

@@ -11,6 +11,7 @@ from retrodict.engine.slot import NotTheSameModel
 from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Dispatcher, Reply, Task
 from retrodict.errors import ProblemError
 from retrodict.provenance.walker import reachable_from
+from retrodict.simulators.descendants import CallerScope
 from retrodict.store.outcomes import Outcomes
 
 # A simulation this short may be repeated off the budget.
@@ -124,7 +125,7 @@ class Vetted:
         return None
 
     def _simulate(self, chunk: Chunk) -> Outcomes:
-        with closing(Runner(self._task)) as runner:
+        with closing(CallerScope()), closing(Runner(self._task)) as runner:
             reply = runner.run(chunk)
         if reply.error is not None:
             raise reply.error

@@ -40,6 +40,7 @@ class Task:
     keep_outputs: bool = False
     stop_at_failure: bool = False
     observed_part: ObservedPart | None = None
+    rejects_faults: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         from retrodict.engine.travel import pickled

@@ -1,5 +1,6 @@
 """The life of a worker process: load the task once, then run chunks until the parent goes."""
 
+import atexit
 import mmap
 import os
 import pickle
@@ -12,12 +13,27 @@ from multiprocessing.connection import Connection
 
 from retrodict.engine.board import Board
 from retrodict.engine.runner import Runner
+from retrodict.engine.work import Chunk
+from retrodict.problem.batching import take_rows
+from retrodict.simulators.descendants import kill_children
+from retrodict.simulators.faults import is_machine_fault
 from retrodict.simulators.processes import HAS_LIFELINES, kill_group_on_close
 
 _WATCHED_CHUNKS = 16
 
 
-def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None:
+def serve(channel_descriptor: int, lifeline: int, board_descriptor: int, row: int | None) -> None:
+    """A worker that replaces another is given the `row` of its first chunk to repeat."""
+    atexit.register(kill_children)  # first, so that it runs after the simulator's own clean-up
+    try:
+        _serve(channel_descriptor, lifeline, board_descriptor, row)
+    except Exception as error:
+        if is_machine_fault(error):
+            os._exit(os.EX_TEMPFAIL)
+        raise
+
+
+def _serve(channel_descriptor: int, lifeline: int, board_descriptor: int, row: int | None) -> None:
     for descriptor in (channel_descriptor, lifeline, board_descriptor):
         os.set_inheritable(descriptor, False)
     _die_with_parent(lifeline)
@@ -38,7 +54,11 @@ def serve(channel_descriptor: int, lifeline: int, board_descriptor: int) -> None
     channel.send(state.settings & unlike.keys() or None)
     chunks = 0
     while message := channel.recv_bytes():
-        reply = runner.run(pickle.loads(message))
+        chunk = pickle.loads(message)
+        if row is not None and task.block_size is None:
+            chunk = Chunk(chunk.ids[row : row + 1], take_rows(chunk.values, slice(row, row + 1)))
+        # A program starts afresh in any case.
+        reply, row = runner.run(chunk, may_repeat=row is None and not task.workspace), None
         sys.stdout.flush()
         if (chunks := chunks + 1) <= _WATCHED_CHUNKS:
             # What a simulation alters is its working memory, and no setting.

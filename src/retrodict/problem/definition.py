@@ -177,6 +177,8 @@ class Problem:
             reduced = self._reducer.layout.read(self._reducer(raw[None])[0])
             try:
                 summarised = self.summarise(reduced)
+            except MemoryError:
+                raise
             except Exception:  # as in a single simulation, this does not produce the data
                 continue
             combined[point] = self.target.layout.flatten(summarised)

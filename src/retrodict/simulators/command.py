@@ -3,7 +3,6 @@
 import html
 import json
 import os
-import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Real
 from pathlib import Path, PurePath
@@ -12,13 +11,13 @@ from typing import Any
 from retrodict.errors import ProblemError, listing
 from retrodict.io.printed import read_printed
 from retrodict.io.sheet import Unreadable
+from retrodict.problem.redaction import described_command, masked, masks_for
 from retrodict.simulators.files import (
     Named,
     PathLike,
     by_name,
     every_file,
     inside_name,
-    link_into,
     located_program,
     new_file,
 )
@@ -44,11 +43,12 @@ class Command(Program):
         templates: files whose placeholders are filled in for each simulation: a list of paths, or a
             dict from the name that the program reads to the path.
         inputs: other files and folders that the program reads, given in the same way. They are
-            linked into each simulation's folder, and are fingerprinted.
+            copied into each simulation's folder, and are fingerprinted.
         output: the file that holds the result, as JSON or a table. By default it is on stdout.
         index: the column of the table, such as the time, whose values label its rows.
         read: in place of `output`, a function from the simulation's folder to the result.
-        env: environment variables to set, which may have placeholders.
+        env: environment variables to set, which may have placeholders. A run stores only their
+            names and digests.
         root: the folder that relative paths start from; by default the current one.
         threads: how many threads one simulation may use.
         keep: keep every simulation's folder, and not only those of failures.
@@ -83,29 +83,37 @@ class Command(Program):
         if output is not None:
             output = inside_name(os.fspath(output).removeprefix("{dir}/"), "output")
         self.output, self.index, self.read = output, index, read
+        if not isinstance(env or {}, Mapping):
+            raise ProblemError("env must be a dict from the variables' names to their values.")
         self.env = {name: written(value) for name, value in (env or {}).items()}
         super().__init__(threads, keep, scratch)
 
     def __repr__(self) -> str:
-        return f"Command({self.argv})"
+        return f"Command({[masked(word, self.masks) for word in self.argv]})"
 
     def _load(self) -> None:
         written_here = {*self.templates, *OWN_FILES, self.output}
-        self._links = {k: v for k, v in every_file(self.inputs).items() if k not in written_here}
+        self.copied = {k: v for k, v in every_file(self.inputs).items() if k not in written_here}
         self._templates = {name: _template(name, path) for name, path in self.templates.items()}
         self._variables = {k: Pattern(text, f"The variable {k}") for k, text in self.env.items()}
         self._executable = located_program(self.argv[0], self.root)
-        self.files = {self._executable.name: self._executable} | self._links | self.templates
+        self.files = {self._executable.name: self._executable} | self.copied | self.templates
         # The program runs elsewhere, so it is given the absolute path of each file that it names.
-        self._arguments: list[Pattern | str] = []
+        self._arguments: list[Pattern | tuple[str, Path]] = []
+        self.given_in_place, self.masks = [], masks_for(self.argv, self.env)
+        copies = {original.resolve(): name for name, original in self.copied.items()}
         self._portable = [self._executable.name]
         for position, word in enumerate(self.argv[1:], 1):
-            option, file = self._file_in(word, {*written_here, *self._links})
-            self._arguments.append(f"{option}{file}" if file else Pattern(word, "The command"))
+            option, file = self._file_in(word, {*written_here, *self.copied})
             self._portable.append(option + file.name if file else word)
             if file:
                 is_taken = self.files.get(file.name, file) != file
                 self.files[f"{file.name} ({position})" if is_taken else file.name] = file
+                copy = copies.get(file.resolve())
+                self.given_in_place += [] if copy else [file]
+                self._arguments.append((option, Path(copy) if copy else file))
+            else:
+                self._arguments.append(Pattern(word, "The command"))
 
     def _file_in(self, word: str, local: Collection[str | None]) -> tuple[str, Path | None]:
         """The file that `model.R` or `--model=model.R` names, and what comes before it."""
@@ -120,8 +128,7 @@ class Command(Program):
         from retrodict.provenance.source import describe_code
 
         return {
-            "command": shlex.join(self._portable),
-            "env": self.env,
+            **described_command(self._portable, self.env),
             "templates": sorted(self.templates),
             "output": self.output,
             "index": self.index,
@@ -140,7 +147,6 @@ class Command(Program):
 
     def _prepare(self, params: Mapping[str, Any], seed: int, folder: Path) -> list[str]:
         values = self._values(params, seed, folder)
-        link_into(folder, self._links)
         for name, template in self._templates.items():
             file = new_file(folder, name)
             file.write_bytes(template.filled(values).encode(errors="surrogateescape"))
@@ -148,7 +154,10 @@ class Command(Program):
             new_file(folder, self.output)
         argv = [str(self._executable)]
         for argument in self._arguments:
-            argv += [argument] if isinstance(argument, str) else argument.as_arguments(values)
+            if isinstance(argument, Pattern):
+                argv += argument.as_arguments(values)
+            else:
+                argv.append(f"{argument[0]}{folder / argument[1]}")
         return argv
 
     def _environment(self, params: Mapping[str, Any], seed: int, folder: Path) -> dict[str, str]:

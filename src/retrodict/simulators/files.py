@@ -1,4 +1,4 @@
-"""The files that make up a program: finding them, lending them out, and noticing a change."""
+"""The files that make up a program: finding them, and noticing a change."""
 
 import hashlib
 import os
@@ -76,7 +76,7 @@ def every_file(named: Mapping[str, Path]) -> dict[str, Path]:
             files[str(name / file.relative_to(path))] = file
             if len(files) > _MOST_FILES:
                 raise ProblemError(
-                    f"The inputs hold more than {_MOST_FILES:,} files, each of which is linked and "
+                    f"The inputs hold more than {_MOST_FILES:,} files, each of which is copied and "
                     "checked for every simulation. Name fewer, or pass a folder's absolute path."
                 )
     return files
@@ -90,11 +90,6 @@ def _files_under(folder: Path) -> Iterator[Path]:
             yield path
         elif path.is_dir() and not (path / "journal.jsonl").exists():  # a run is no input
             yield from _files_under(path)
-
-
-def link_into(folder: Path, files: Mapping[str, Path]) -> None:
-    for name, path in files.items():
-        new_file(folder, name).symlink_to(path)
 
 
 def new_file(folder: Path, name: str) -> Path:
@@ -117,16 +112,19 @@ class Watch:
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._known = {path: (_marks(path), digest_of(path)) for path in files}
+        self.backups: Mapping[Path, Path] = {}
 
     def require_unchanged(self) -> None:
         for path, (marks, digest) in self._known.items():
             if (now := _marks(path)) == marks:
                 continue
             if now is None or digest_of(path) != digest:
+                backup = self.backups.get(path)
                 raise CannotSimulate(
                     f"{path} has {'changed' if now else 'gone'} during the run, which stops so "
                     "that results are not mixed. Put the file back and repeat the call to resume. "
-                    "If the program itself writes it, have it write in {dir}, its own folder."
+                    "If the program itself writes it, list it in `inputs`, so that it gets a copy."
+                    + (f" The file as it was is in {backup}." if backup else "")
                 )
             self._known[path] = (now, digest)
 

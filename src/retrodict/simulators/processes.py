@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from retrodict.simulators.descendants import Scope
+
 STDOUT, STDERR = "stdout.log", "stderr.log"
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -17,13 +19,14 @@ HAS_LIFELINES = hasattr(fcntl, "F_SETSIG")
 
 def run_program(argv: Sequence[str], folder: Path, environment: Mapping[str, str]) -> int:
     """Run a program in a folder, which receives its logs, and give its exit status."""
+    scope = Scope()
     far_lifeline, lifeline = os.pipe()
     try:
         with (folder / STDOUT).open("wb", 0) as stdout, (folder / STDERR).open("wb", 0) as stderr:
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=environment,
+                env={**environment, **scope.variables},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -39,8 +42,9 @@ def run_program(argv: Sequence[str], folder: Path, environment: Mapping[str, str
             kill_family(process)
             raise
     finally:
-        os.close(lifeline)  # which also ends whatever the program left running
+        os.close(lifeline)  # which also ends what the program left running in its group
         os.close(far_lifeline)
+        scope.close()
 
 
 def kill_group_on_close(lifeline: int, group: int) -> None:

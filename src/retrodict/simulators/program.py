@@ -5,11 +5,11 @@ import logging
 import os
 import shlex
 import shutil
-import signal
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +17,18 @@ import numpy as np
 
 from retrodict.errors import CannotSimulate, ProblemError, SimulationError, listing, whole_number
 from retrodict.problem.batching import as_dicts
-from retrodict.simulators.files import PathLike, digest_of
+from retrodict.problem.redaction import masked, masks_for
+from retrodict.simulators.copies import Backups, InputCache, copy_inputs
+from retrodict.simulators.faults import (
+    KILLED,
+    OVER_LIMIT,
+    TOLD_TO_STOP,
+    ProgramStarved,
+    fault_in_log,
+    oom_kills,
+    require_room,
+)
+from retrodict.simulators.files import PathLike, Watch, digest_of
 from retrodict.simulators.processes import (
     BLAS_VARIABLES,
     STDERR,
@@ -35,9 +46,11 @@ COMMAND = "command.txt"
 OWN_FILES = (COMMAND, STDOUT, STDERR)
 
 _THREAD_VARIABLES = (*BLAS_VARIABLES, *THREAD_VARIABLES, "JULIA_NUM_THREADS")
-_TOLD_TO_STOP = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGTERM, 128 + signal.SIGINT)
+# A shell's statuses for a command that is not executable, or is missing on this machine.
+_CANNOT_RUN = (126, 127)
 _TRIAL_POINTS = 200
 _LOG_BYTES, _LOG_LINES = 1200, 12
+_SEARCHED_BYTES, _SMALL_BYTES = 2**16, 2**24
 
 
 class ProgramFailed(SimulationError):
@@ -54,6 +67,11 @@ class Program(ABC):
         self.scratch = None if scratch is None else Path(scratch).expanduser().absolute()
         # All that the results depend on, by names that hold when the project is moved.
         self.files: dict[str, Path] = {}
+        # The inputs by their names in a simulation's folder, and the files that are not copied.
+        self.copied: dict[str, Path] = {}
+        self.given_in_place: list[Path] = []
+        # Secrets, and the text that stands for each in messages and logs.
+        self.masks = masks_for((), {})
         self._load()
 
     @abstractmethod
@@ -70,7 +88,7 @@ class Program(ABC):
 
     @abstractmethod
     def _prepare(self, params: Mapping[str, Any], seed: int, folder: Path) -> list[str]:
-        """Put the inputs in the folder, and give the command."""
+        """Write what depends on the parameters into the folder, and give the command."""
 
     def _environment(self, params: Mapping[str, Any], seed: int, folder: Path) -> dict[str, str]:
         return {}
@@ -84,23 +102,63 @@ class Program(ABC):
         if self.scratch is not None:
             self.scratch.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="retrodict-", dir=self.scratch))
-        stays = self.keep
+        program, stays = self.reloaded(), self.keep
+        small = [file for file in program.given_in_place if file.stat().st_size < _SMALL_BYTES]
+        watch = Watch(small)
+        backups = Backups(small, folder.with_name(f"{folder.name}-originals"))
+        watch.backups = backups.places
         try:
-            return self.reloaded().simulate(params, draw_small_seed(rng), folder)
-        except ProgramFailed as failure:
+            return program.simulate(params, draw_small_seed(rng), folder)
+        except (ProgramFailed, ProgramStarved) as failure:
             stays = True
-            raise type(failure)(f"{failure}\n{account_of(folder)}") from None
+            mask_logs(folder, program.masks)
+            message = masked(f"{failure}\n{account_of(folder)}", program.masks)
+            raise type(failure)(message) from None
         finally:
             if not stays:
                 shutil.rmtree(folder, ignore_errors=True)
+            backups.close()
+            watch.require_unchanged()
 
-    def simulate(self, params: Mapping[str, Any], seed: int, folder: Path) -> Any:
-        """One simulation in an empty folder, which is left as the program leaves it."""
+    def simulate(
+        self, params: Mapping[str, Any], seed: int, folder: Path, cache: InputCache | None = None
+    ) -> Any:
+        """One simulation in an empty folder, which is left as the program leaves it.
+
+        A program that may have been killed from outside is run once more, with the same seed.
+        """
+        for is_repeat in (False, True):
+            kills = oom_kills()
+            status = self._run(params, seed, folder, cache)
+            was_short_of_memory = status != 0 and oom_kills() > kills
+            if is_repeat or not (was_short_of_memory or status in KILLED | TOLD_TO_STOP):
+                break
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+        ending = f"the program {cause_of_death(status)}"
+        try:
+            if was_short_of_memory:
+                raise ProgramStarved(f"{ending}, as the system killed a process for want of memory")
+            if status in OVER_LIMIT or status in _CANNOT_RUN:
+                raise ProgramStarved(f"{ending}: {_end_of(folder / STDERR)}".rstrip(": "))
+            if status:
+                raise (ProgramCrashed if status < 0 else ProgramFailed)(ending)
+            output = self._read(folder)
+        except Exception:
+            _require_sound_machine(folder, has_failed=True)
+            raise
+        _require_sound_machine(folder, has_failed=False)
+        return output
+
+    def _run(
+        self, params: Mapping[str, Any], seed: int, folder: Path, cache: InputCache | None
+    ) -> int:
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(self.threads))
         try:
             argv = self._prepare(params, seed, folder)
+            (cache.copy_inputs if cache else copy_inputs)(folder, self.copied)
             environment |= {"PWD": str(folder)} | self._environment(params, seed, folder)
-            (folder / COMMAND).write_bytes(os.fsencode(shlex.join(argv) + "\n"))
+            (folder / COMMAND).write_bytes(os.fsencode(masked(shlex.join(argv), self.masks) + "\n"))
             status = run_program(argv, folder, environment)
         except OSError as error:
             raise CannotSimulate(
@@ -109,14 +167,11 @@ class Program(ABC):
             ) from error
         except ProblemError as error:
             raise CannotSimulate(str(error)) from None
-        if status in _TOLD_TO_STOP:
+        if status in TOLD_TO_STOP:
             # A scheduler signals every process of a job. Give ours time to reach the run, which
             # then stops without counting this as a failure.
             time.sleep(1)
-        if status:
-            failure = ProgramCrashed if status < 0 else ProgramFailed
-            raise failure(f"the program {cause_of_death(status)}")
-        return self._read(folder)
+        return status
 
     def reloaded(self) -> Self:
         """A copy that stands for the files as they are now."""
@@ -154,6 +209,23 @@ class Program(ABC):
                 )
 
 
+def _require_sound_machine(folder: Path, *, has_failed: bool) -> None:
+    require_room(folder, has_failed=has_failed)
+    for name in (STDERR, STDOUT) if has_failed else (STDERR,):
+        if words := fault_in_log(_tail(folder / name, _SEARCHED_BYTES), has_failed=has_failed):
+            raise ProgramStarved(f'the program wrote "{words}":\n{_end_of(folder / name)}')
+
+
+def mask_logs(folder: Path, masks: Mapping[str, str], names: Collection[str] = OWN_FILES) -> None:
+    """Take the secrets out of logs that are kept, such as those of a script with `set -x`."""
+    for name in names if masks else ():
+        with suppress(OSError):
+            if (folder / name).stat().st_size < _SMALL_BYTES:
+                text = os.fsdecode((folder / name).read_bytes())
+                if (clean := masked(text, masks)) != text:
+                    (folder / name).write_bytes(os.fsencode(clean))
+
+
 def account_of(folder: Path) -> str:
     """What was run, where its files are, and the end of each log."""
     parts = [f"Folder: {folder}"]
@@ -166,9 +238,13 @@ def account_of(folder: Path) -> str:
 
 
 def _end_of(path: Path) -> str:
+    return "\n".join(_tail(path, _LOG_BYTES).splitlines()[-_LOG_LINES:])
+
+
+def _tail(path: Path, size: int) -> str:
     try:
         with path.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-            return "\n".join(file.read().decode(errors="replace").splitlines()[-_LOG_LINES:])
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            return file.read(size).decode(errors="replace")
     except OSError:
         return ""

@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from retrodict.errors import CannotSimulate
+from retrodict.simulators.copies import Backups, InputCache
 from retrodict.simulators.files import Watch
-from retrodict.simulators.program import Program, account_of
+from retrodict.simulators.processes import STDERR
+from retrodict.simulators.program import OWN_FILES, Program, account_of, mask_logs
 from retrodict.simulators.seeds import seed_of, small_seed
 
-_SCRATCH, _FAILED, _KEPT = "scratch", "failed", "kept"
+_SCRATCH, _FAILED, _KEPT, _ORIGINALS = "scratch", "failed", "kept", "originals"
 
 
 class Workspace:
@@ -35,6 +37,9 @@ class Workspace:
         self._program.threads = self.threads = min(program.threads, cpus or program.threads)
         self._keeps_all = program.keep
         self._watch = Watch(self._program.files.values())
+        self.masks = self._program.masks
+        self._backups: Backups | None = None
+        self._cache: InputCache | None = None
         self._is_temporary = run is None
         parent = program.scratch or Path(tempfile.gettempdir())
         self._home = run or parent / f"retrodict-{secrets.token_hex(6)}"
@@ -44,6 +49,11 @@ class Workspace:
             self._scratch = (
                 program.scratch / f"retrodict-{base_seed:x}-{zlib.crc32(os.fsencode(run)):x}"
             )
+
+    def open(self) -> None:
+        """Before the first simulation, in the calling process."""
+        self._backups = Backups(self._program.given_in_place, self._home / _ORIGINALS)
+        self._watch.backups = self._backups.places
 
     def __call__(self, params: Mapping[str, Any], rng: np.random.Generator) -> Any:
         seed = seed_of(rng)
@@ -57,8 +67,9 @@ class Workspace:
                 f"Cannot make the folder {folder}: {error.strerror}. Once there is room on the "
                 "disk and leave to write, the same call resumes the run."
             ) from error
+        self._cache = self._cache or InputCache(self._cache_of(os.getpid()))
         try:
-            output = self._program.simulate(params, small_seed(seed), folder)
+            output = self._program.simulate(params, small_seed(seed), folder, self._cache)
         except Exception:
             self._watch.require_unchanged()  # the better explanation, if there is one
             raise
@@ -80,6 +91,7 @@ class Workspace:
         kept = self._home / (_FAILED if has_failed else _KEPT) / folder.name
         if not folder.exists():
             return ""
+        mask_logs(folder, self.masks, OWN_FILES if has_failed else [STDERR])
         try:
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.rmtree(kept, ignore_errors=True)
@@ -92,6 +104,13 @@ class Workspace:
             f"Seed of the program: {small_seed(self._base_seed + simulation)}\n{account_of(kept)}"
         )
 
+    def clear_cache(self, pid: int) -> None:
+        """Remove the inputs that a worker on this machine had copied."""
+        shutil.rmtree(self._cache_of(pid), ignore_errors=True)
+
+    def _cache_of(self, pid: int) -> Path:
+        return self._scratch / f"inputs-{os.uname().nodename}-{pid}"
+
     def forget_earlier(self) -> None:
         """Remove the folders of a run that is starting over."""
         for name in (_FAILED, _KEPT):
@@ -100,6 +119,8 @@ class Workspace:
     def close(self) -> None:
         """Remove what interrupted simulations have left."""
         shutil.rmtree(self._scratch, ignore_errors=True)
+        if self._backups is not None:
+            self._backups.close()
         if self._is_temporary:
             with suppress(OSError):  # it holds folders that were kept
                 self._home.rmdir()

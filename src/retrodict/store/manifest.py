@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from retrodict.errors import StoreError
+from retrodict.problem.redaction import redacted
 from retrodict.store import codecs
 from retrodict.store.folder import PARTIAL, Folder
 from retrodict.store.locking import LEASE, LOCK
@@ -79,6 +80,7 @@ class Manifest:
                     f"The run in {folder.path} has format version {version}, and this retrodict "
                     f"reads up to {FORMAT_VERSION}. Upgrade retrodict."
                 )
+            content["problem"]["simulator"] = redacted(content["problem"]["simulator"])
             return cls(**content | {"legs": [Leg(**leg) for leg in content["legs"]]})
 
 

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from retrodict.checks.likelihood import prior_shares
 from retrodict.driver.drive import drive
 from retrodict.driver.request import Request
 from retrodict.engine.cpus import one_blas_thread
-from retrodict.engine.options import Options
+from retrodict.engine.options import OnFailure, Options
 from retrodict.errors import (
     ProblemError,
     SettingsError,
@@ -58,7 +58,7 @@ def compare_models(
     out: Out = None,
     workers: Any = "auto",
     timeout: float | None = None,
-    on_failure: Literal["reject", "raise"] = "reject",
+    on_failure: OnFailure = "reject",
     progress: bool = True,
 ) -> ModelComparison:
     """The models' posterior probabilities, given the summaries, under one distance and tolerance.

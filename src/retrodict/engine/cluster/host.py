@@ -93,7 +93,7 @@ class Host(WorkerPlugin):  # type: ignore[misc]
             answering = wait([slot.channel, self._bell], slot.patience())
             if self._bell in answering:
                 slot.kill()
-                return [Reply(slot.finished_rows())]
+                return slot.salvaged()
             if replies := slot.collect(slot.channel in answering):
                 return replies
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from retrodict.errors import ProblemError, listing
-from retrodict.simulators.files import link_into, new_file
+from retrodict.simulators.files import new_file
 from retrodict.simulators.physicell import effects, rules, settings
 from retrodict.simulators.physicell.behaviors import Behaviors
 from retrodict.simulators.physicell.fields import Field
@@ -35,7 +35,7 @@ class Configuration:
     ) -> None:
         self.root = settings.read_settings(file)
         self.files = {"settings": file}
-        self._links: dict[str, Path] = {}
+        self.copied: dict[str, Path] = {}
         self._rulesets: dict[str, list[rules.Rule]] = {}
         self._cell_columns: list[str] = []
         self._reserved = [ensured(self.root, path) for path in (_SEED, _THREADS, _FOLDER)]
@@ -117,7 +117,6 @@ class Configuration:
         texts: Iterable[tuple[Slot, str]],
         seed: int,
         threads: int,
-        others: Mapping[str, Path],
     ) -> None:
         root, rulesets = copy.deepcopy(self.root), copy.deepcopy(self._rulesets)
         _assign(root, rulesets, texts)
@@ -128,7 +127,6 @@ class Configuration:
         new_file(folder, SETTINGS).write_bytes(ElementTree.tostring(root, "utf-8"))
         for name, ruleset in rulesets.items():
             new_file(folder, name).write_text(rules.as_text(ruleset), "utf-8")
-        link_into(folder, {**others, **self._links})
 
     def _fix(self, values: Mapping[Place, Any]) -> None:
         for place, value in values.items():
@@ -163,7 +161,7 @@ class Configuration:
         if is_ruleset:
             self._rulesets[inside] = rules.read_rules(file)
         else:
-            self._links[inside] = file
+            self.copied[inside] = file
 
 
 def _assign(

@@ -124,13 +124,14 @@ class Model(Program):
                     if (owner := owners.setdefault(address, repr(name))) != repr(name):
                         raise ProblemError(f"{place} is set twice, by {owner} and by {name!r}.")
         configuration.require_effects(self.targets, self.unchecked)
-        self._links = {
+        inputs = {
             name: file
             for name, file in every_file(self.inputs).items()
             if name not in (SETTINGS, *OWN_FILES) and not name.startswith(f"{OUTPUT}/")
         }
         self._configuration = configuration
-        self.files = self._links | configuration.files | {"executable": self.executable}
+        self.copied = inputs | configuration.copied
+        self.files = inputs | configuration.files | {"executable": self.executable}
 
     def _warn_of_heirs(self) -> None:
         root, warn = self._configuration.root, logging.getLogger("retrodict").warning
@@ -162,7 +163,7 @@ class Model(Program):
             texts = self._texts(params)
         except Negative as error:  # in a tail of the prior, which no trial point reached
             raise ProgramFailed(str(error)) from None
-        self._configuration.write(folder, texts, seed, self.threads, self._links)
+        self._configuration.write(folder, texts, seed, self.threads)
         return [str(self.executable), SETTINGS]
 
     def _read(self, folder: Path) -> Any:
