@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +156,27 @@ def test_a_programs_fault_stops_the_run(fault, monkeypatch):
         reject(command, 20, out="run")
     Path("broken").unlink()
     assert reject(command, 20, out="run").n_failed == 0
+
+
+def test_a_suspension_does_not_count_towards_the_timeout(monkeypatch):
+    def simulate(params, rng):
+        Path("started").touch()
+        while not Path("resumed").exists():
+            time.sleep(0.01)
+        return add_noise(params, rng)
+
+    def suspended_once(channels, seconds):
+        if Path("suspended").exists():
+            Path("resumed").touch()
+        elif Path("started").exists():
+            Path("suspended").touch()
+            time.sleep(1.6)
+            return []
+        return wait(channels, min(seconds, 0.02))
+
+    monkeypatch.setattr("retrodict.engine.pool.wait", suspended_once)
+    assert reject(simulate, 5, timeout=1.5).n_failed == 0
+    assert Path("resumed").exists()
 
 
 def test_a_program_that_is_killed_once_is_repeated():

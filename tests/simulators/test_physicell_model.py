@@ -43,6 +43,16 @@ def once(model, **params):
     return model(params, np.random.default_rng(0))
 
 
+def test_a_project_that_writes_its_inputs_leaves_the_originals_alone():
+    doses = PROJECT / "doses.csv"
+    doses.write_text("1\n")
+    with EXECUTABLE.open("a") as file:
+        file.write("\nopen('doses.csv', 'a').write('2')\n")
+    calibrate(Model(EXECUTABLE, CONFIG, {"x": RATE}, inputs=["doses.csv"], keep=True))
+    assert doses.read_text() == "1\n"
+    assert Path("a run/kept/3/doses.csv").read_text() == "1\n2"
+
+
 def test_each_simulation_gets_its_values_seed_and_threads_and_writes_little():
     prior = PRIOR | {
         "tied": rd.Tied("x", rd.Uniform(1, 2)),

@@ -34,6 +34,8 @@ _BOOTSTRAP = (
 )
 _MOST_BLAMELESS_DEATHS = 5
 _SECONDS_BETWEEN_CHECKS = 0.5
+# A wait that ends this much too late was suspended with its job, by a scheduler for example.
+_SECONDS_OVERSLEPT = 1.0
 
 
 class CannotTravel(SimulationError):
@@ -101,6 +103,9 @@ class Slot:
         # During a repeat: what the last process finished, and the system's count of kills before.
         self._saved: list[Reply] = []
         self._oom_kills = 0
+        self._wake_by = math.inf
+        # When the simulation that was last suspended began, and for how long it stood still.
+        self._suspended = (math.inf, 0.0)
         self._launch(None)
 
     def _launch(self, row: int | None) -> None:
@@ -158,11 +163,15 @@ class Slot:
 
     def patience(self) -> float:
         """For how long the channel may be waited on before the next `collect`."""
+        self._wake_by = time.monotonic() + _SECONDS_BETWEEN_CHECKS
         return max(0, min(_SECONDS_BETWEEN_CHECKS, self._seconds_left()))
 
     def collect(self, has_news: bool) -> list[Reply]:
         """Nothing, or all that will come of the chunk in hand. The process may be dead after."""
         position = int(self._board.marks[Board.POSITION])
+        if (late := time.monotonic() - self._wake_by) > _SECONDS_OVERSLEPT:
+            lost = self._seconds_suspended() + late + _SECONDS_BETWEEN_CHECKS
+            self._suspended = self._board.marks[Board.STARTED], lost
         # A process that the simulator forked can hold a dead worker's channel open.
         if not has_news and self.process.poll() is None:
             is_late = self._seconds_left() <= 0 and position >= 0
@@ -237,7 +246,12 @@ class Slot:
         if self._crew.timeout is None or not self.ids:
             return float("inf")
         allowed = self._crew.timeout * (len(self.ids) if self._task.block_size else 1)
+        allowed += self._seconds_suspended()
         return self._board.marks[Board.STARTED] + allowed - time.monotonic()
+
+    def _seconds_suspended(self) -> float:
+        began, seconds = self._suspended
+        return seconds if began == self._board.marks[Board.STARTED] else 0.0
 
     def _bury(self, overdue_row: int | None = None) -> list[Reply]:
         """Blame the simulation that a dead process was running, and save those that it finished."""

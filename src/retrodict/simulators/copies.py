@@ -25,14 +25,19 @@ class InputCache:
         self._folder = folder
         self._as_copied: dict[Path, tuple[int, ...]] = {}
 
-    def copy_inputs(self, folder: Path, files: Mapping[str, Path]) -> None:
-        for position, (name, original) in enumerate(files.items()):
-            copy = self._folder / str(position)
+    def refresh(self, files: Mapping[str, Path]) -> list[Path]:
+        """Make the copies that are missing or altered, and give them all."""
+        copies = [self._folder / str(position) for position in range(len(files))]
+        for copy, original in zip(copies, files.values(), strict=True):
             if not copy.exists() or _state(copy) != self._as_copied.get(copy):
-                self._folder.mkdir(exist_ok=True)
+                self._folder.mkdir(parents=True, exist_ok=True)
                 copy.unlink(missing_ok=True)
                 shutil.copy2(original, copy)  # with its old date, which any write then moves
                 self._as_copied[copy] = _state(copy)
+        return copies
+
+    def copy_inputs(self, folder: Path, files: Mapping[str, Path]) -> None:
+        for name, copy in zip(files, self.refresh(files), strict=True):
             try:
                 new_file(folder, name).hardlink_to(copy)
             except OSError:  # a file system without hard links, or with no more for this file

@@ -16,6 +16,7 @@ import numpy as np
 from retrodict.errors import CannotSimulate
 from retrodict.simulators.copies import Backups, InputCache
 from retrodict.simulators.files import Watch
+from retrodict.simulators.preparing import Preparing
 from retrodict.simulators.processes import STDERR
 from retrodict.simulators.program import OWN_FILES, Program, account_of, mask_logs
 from retrodict.simulators.seeds import seed_of, small_seed
@@ -23,7 +24,7 @@ from retrodict.simulators.seeds import seed_of, small_seed
 _SCRATCH, _FAILED, _KEPT, _ORIGINALS = "scratch", "failed", "kept", "originals"
 
 
-class Workspace:
+class Workspace(Preparing):
     """The simulator that the engine calls in place of a program.
 
     A simulation runs in `scratch/<id>`. It stays there until the engine knows whether it failed,
@@ -55,6 +56,12 @@ class Workspace:
         self._backups = Backups(self._program.given_in_place, self._home / _ORIGINALS)
         self._watch.backups = self._backups.places
 
+    def prepare(self, params: Mapping[str, Any]) -> None:
+        """Copy the inputs for this process, which may take longer than a simulation's timeout."""
+        self._cache = InputCache(self._cache_of(os.getpid()))
+        with suppress(OSError):  # the simulation meets it again, and explains it
+            self._cache.refresh(self._program.copied)
+
     def __call__(self, params: Mapping[str, Any], rng: np.random.Generator) -> Any:
         seed = seed_of(rng)
         folder = self._scratch / str(seed - self._base_seed)
@@ -67,7 +74,6 @@ class Workspace:
                 f"Cannot make the folder {folder}: {error.strerror}. Once there is room on the "
                 "disk and leave to write, the same call resumes the run."
             ) from error
-        self._cache = self._cache or InputCache(self._cache_of(os.getpid()))
         try:
             output = self._program.simulate(params, small_seed(seed), folder, self._cache)
         except Exception:
