@@ -10,7 +10,8 @@ from scipy import stats
 import retrodict as rd
 from known_answers import fit
 from retrodict.problem.prior import Prior
-from retrodict.provenance.fingerprint import describe_problem, rebuild_prior
+from retrodict.problem.rebuilding import rebuild_prior
+from retrodict.provenance.fingerprint import describe_problem
 
 positive = st.floats(0.1, 30)
 scale = st.floats(-12, 9).map(lambda power: 10**power)
