@@ -1,4 +1,4 @@
-"""An output near the largest float, as from an equation that blows up, is merely a bad fit."""
+"""An output near the largest float, as from an equation that blows up, is a recorded failure."""
 
 import numpy as np
 import pytest
@@ -32,7 +32,8 @@ def test_the_posterior_is_as_without_them(method, distance):
     budget = 40_000 if isinstance(method, rd.SyntheticLikelihood) else 10_000
     run = fit(noisy_parameter(blowing_up(1e308), distance=distance), method, budget=budget)
     assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.1)
-    assert run.simulations.s.max() == 1e308
+    assert run.n_failed == (run.simulations.theta < 4).sum()
+    assert set(run.failures.message) == {"a value beyond ±5e+152 in s"}
 
 
 def test_such_a_run_can_be_adjusted_and_used_as_a_bank():

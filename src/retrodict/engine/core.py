@@ -22,7 +22,7 @@ from retrodict.problem.definition import Problem
 from retrodict.problem.proposal import Points
 from retrodict.problem.samples import WithSizes
 from retrodict.store.journal import Batch, BatchRecord, Journal, read_output
-from retrodict.store.outcomes import Outcomes
+from retrodict.store.outcomes import Outcomes, is_usable
 from retrodict.store.seeds import Seeds
 
 _HOPELESS_AFTER = 50
@@ -263,7 +263,7 @@ class Engine:
             if failure is None and output.layout not in self._usable_forms:
                 self._problem.replicate_row(read_output(output))
                 self._usable_forms.add(output.layout)
-            elif failure and failure.status == "non-finite" and np.isfinite(output.values).all():
+            elif failure and failure.status == "non-finite" and is_usable(output.values).all():
                 del outcomes.failures[simulation]
 
     def _note_failures(self, whole: Chunk, outcomes: Outcomes) -> None:

@@ -29,7 +29,7 @@ from retrodict.problem.batching import (
 )
 from retrodict.problem.layout import LayoutError, RowWriter, SizeError
 from retrodict.simulators.preparing import Preparing
-from retrodict.store.outcomes import Failure, Outcomes
+from retrodict.store.outcomes import Failure, Outcomes, is_usable
 
 if TYPE_CHECKING:
     from retrodict.simulators.compiled_loop import Loop
@@ -110,12 +110,12 @@ class Runner:
         outcomes = outcomes.part(outcomes.first_id, outcomes.first_id + len(outcomes))
         outcomes.seconds = time.monotonic() - self._began
         outcomes.ignored = self._writer.ignored - getattr(self._task.simulator, "index_keys", set())
-        finite = np.isfinite(outcomes.summaries)
-        if not finite.all():
+        usable = is_usable(outcomes.summaries)
+        if not usable.all():
             names = self._task.layout.names()
-            for row in np.flatnonzero(~finite.all(axis=1)).tolist():
+            for row in np.flatnonzero(~usable.all(axis=1)).tolist():
                 if outcomes.first_id + row not in outcomes.failures:
-                    failure = Failure.of_non_finite(names, ~finite[row])
+                    failure = Failure.of_non_finite(names, outcomes.summaries[row])
                     outcomes.failures[outcomes.first_id + row] = failure
                 outcomes.summaries[row] = np.nan
         return put_away(self._task, outcomes)
@@ -186,7 +186,7 @@ class Runner:
                 else:
                     self._digest(output, rows, i)
                 # At once, or the folders of a whole chunk would fill a disk that has room for one.
-                if workspace and np.isfinite(rows[i]).all():
+                if workspace and is_usable(rows[i]).all():
                     workspace.put_away(first_id + i, has_failed=False)
             marks[1] = now = clock()
             marks[0] = i + 1

@@ -25,7 +25,7 @@ from retrodict.provenance.imported_state import ImportedState
 from retrodict.simulators.descendants import Scope, close_scopes
 from retrodict.simulators.faults import KILLED, OVER_LIMIT, oom_kills
 from retrodict.simulators.processes import cause_of_death, kill_family
-from retrodict.store.outcomes import Failure, Outcomes
+from retrodict.store.outcomes import Failure, Outcomes, is_usable
 
 # A fresh interpreter that never imports the user's script: no fork, and no need of a main guard.
 _BOOTSTRAP = (
@@ -236,7 +236,7 @@ class Slot:
         marks = self._board.marks
         count = max(int(marks[Board.POSITION]), 0) if self.ids else 0
         rows = self._board.rows[: 0 if self._task.keep_outputs else count]
-        count = int(np.cumprod(np.isfinite(rows).all(axis=1)).sum())
+        count = int(np.cumprod(is_usable(rows).all(axis=1)).sum())
         seconds = max(marks[Board.STARTED] - self._sent_at, 0.0)
         return put_away(
             self._task, Outcomes(self._on_board.start, rows[:count].copy(), seconds=seconds)

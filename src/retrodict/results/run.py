@@ -21,7 +21,7 @@ from retrodict.problem.distances import Distance
 from retrodict.problem.prior import Parameter, Prior
 from retrodict.problem.rebuilding import rebuild_distance, rebuild_prior, rebuild_target
 from retrodict.problem.samples import with_sizes
-from retrodict.problem.target import LARGEST_SUMMARY, Target
+from retrodict.problem.target import Target
 from retrodict.provenance.fingerprint import describe_problem, differences
 from retrodict.results.exports import FilePath, weighted_table, write_csv, write_parquet
 from retrodict.results.findings import Finding, Verdict
@@ -164,12 +164,7 @@ class Run:
         if kept.all():
             return 0
         counts = Counter(self.journal.failures())
-        count = sum(n for failure, n in counts.items() if failure.is_only_outside(names, kept))
-        for batch in range(len(self.journal.records)):
-            for outcomes in self.journal.outcomes(batch):
-                is_huge = np.abs(outcomes.summaries) > LARGEST_SUMMARY
-                count += int(np.sum(is_huge.any(axis=1) & ~is_huge[:, kept].any(axis=1)))
-        return count
+        return sum(n for failure, n in counts.items() if failure.is_only_outside(names, kept))
 
     def outputs(self, ids: int | Iterable[int] | None = None) -> dict[int, Any]:
         """Raw outputs by simulation id, from a run made with `keep_outputs=True`."""

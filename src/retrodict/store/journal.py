@@ -38,7 +38,7 @@ class Batch:
     banked_parameters: dict[str, Array] | None = None
 
     def __post_init__(self) -> None:
-        # Such a point is as far from any data as a failed one, and would overflow every variance.
+        # The engine records these as failures, but a bank's table or an older run may hold them.
         is_huge = (self.summaries > LARGEST_SUMMARY) | (self.summaries < -LARGEST_SUMMARY)
         if is_huge.any():
             usable = np.where(is_huge.any(axis=1, keepdims=True), np.nan, self.summaries)

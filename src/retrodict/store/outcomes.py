@@ -10,25 +10,34 @@ import numpy as np
 
 from retrodict.arrays import Floats, Ints, Mask
 from retrodict.errors import listing
+from retrodict.problem.target import LARGEST_SUMMARY
 
 FailureKind = Literal["error", "non-finite", "crash", "timeout"]
 
 _NON_FINITE, _ALL = "NaN or infinity in ", "every summary"
+_OVERFLOW = f"a value beyond ±{LARGEST_SUMMARY:g} in "
 _NAMES_SHOWN = 3
+
+
+def is_usable(summaries: Floats) -> Mask:
+    """Finite, and not so large that a variance would overflow."""
+    return np.asarray(np.abs(summaries) <= LARGEST_SUMMARY)
 
 
 class Failure(NamedTuple):
     status: FailureKind
     message: str
     traceback: str = ""
-    # A bit for each summary, set where it was NaN or infinite.
+    # A bit for each summary, set where it was not usable.
     non_finite: bytes | None = None
 
     @classmethod
-    def of_non_finite(cls, names: Sequence[str], is_non_finite: Mask) -> "Failure":
+    def of_non_finite(cls, names: Sequence[str], row: Floats) -> "Failure":
+        is_non_finite = ~is_usable(row)
+        cause = _OVERFLOW if np.isfinite(row).all() else _NON_FINITE
         which = list(compress(names, is_non_finite))
         is_all = len(which) == len(names) > _NAMES_SHOWN
-        message = _NON_FINITE + (_ALL if is_all else listing(which, _NAMES_SHOWN))
+        message = cause + (_ALL if is_all else listing(which, _NAMES_SHOWN))
         return cls("non-finite", message, non_finite=np.packbits(is_non_finite).tobytes())
 
     def is_only_outside(self, names: Sequence[str], kept: Mask) -> bool:
