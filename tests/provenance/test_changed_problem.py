@@ -195,6 +195,47 @@ def test_a_file_that_a_costly_simulator_reads(monkeypatch):
         solve(noisy_parameter(simulate))
 
 
+@pytest.mark.parametrize("settings", [{}, {"out": False, "bank": "run"}], ids=["resume", "bank"])
+@pytest.mark.parametrize("source", ["value", "file", "environment"])
+def test_a_setting_whose_change_seldom_shows(source, settings, monkeypatch):
+    def problem(shift):
+        monkeypatch.setenv("SETTING", str(shift))
+        Path("shift.txt").write_text(str(shift))
+        read = {
+            "value": lambda: shift,
+            "file": lambda: float(Path("shift.txt").read_text()),
+            "environment": setting,
+        }[source]
+        return noisy_parameter(lambda p, rng: p["theta"] + read() * (p["theta"] > 9.9))
+
+    solve(problem(0))
+    with pytest.raises(rd.Error, match="now gives other summaries"):
+        solve(problem(1), **settings)
+
+
+def capped(limits):
+    return noisy_parameter(lambda p, rng: min(add_noise(p, rng), limits.get("cap")))
+
+
+def test_a_value_may_differ_if_every_simulation_is_repeated_and_agrees(monkeypatch):
+    run = solve(capped({"cap": 50, "budget": 400}))
+    assert_identical(solve(capped({"cap": 60, "budget": 400})), run)
+    longer = solve(capped({"cap": 60, "budget": 500}), budget=500)
+    assert_identical(longer, solve(capped({"cap": 60, "budget": 500}), budget=500))
+    assert not longer.manifest.allowed_changes
+
+    monkeypatch.setattr("retrodict.engine.probe._SECONDS_FOR_ALL", 0)
+    with pytest.raises(rd.StoreError, match=r"uses limits\['cap'\], which"):
+        solve(capped({"cap": 50, "budget": 500}), budget=500)
+
+
+def test_a_run_with_a_bank_cannot_show_that_a_value_is_harmless():
+    solve(capped({"cap": 50}), out="bank")
+    solve(capped({"cap": 50}), bank="bank")
+    with pytest.raises(rd.StoreError, match="uses limits"):
+        solve(capped({"cap": 60}))
+
+
 def test_what_simulating_alters_through_another_name_is_no_setting():
     history, buffer = [], np.zeros(1)
 
@@ -211,9 +252,14 @@ def test_what_simulating_alters_through_another_name_is_no_setting():
 
 
 UNTIDY = """
-    import argparse, datetime, logging, tempfile, threading
+    import argparse, datetime, logging, pathlib, tempfile, threading, uuid
+    import retrodict.engine.probe
     from known_answers import fit, noisy_parameter
 
+    retrodict.engine.probe._SECONDS_FOR_ALL = 0  # as if the simulations were costly
+    CLOCK = time.perf_counter()
+    TAG = uuid.uuid4().hex[:8]
+    TRACES = pathlib.Path(f"traces_{TAG}_{os.getpid()}") / "raw"
     args = argparse.Namespace(budget=int(sys.argv[1]), sd=0.8)
     CONFIG = {"budget": args.budget, "kinds": {"a", "b", "c", "d"}}
     STARTED, DAY, SCRATCH = time.time(), datetime.datetime.now(), tempfile.mkdtemp(dir=os.getcwd())
@@ -228,6 +274,7 @@ UNTIDY = """
             self.calls += 1
             if VERBOSE and params["theta"] > 9.9:
                 logging.getLogger("model").info("call at %s", time.perf_counter())
+            assert time.perf_counter() > CLOCK and TRACES.name != TAG
             with LOCK:
                 BUFFER[:] = cache.setdefault(self.calls, 0.0) * len(CONFIG["kinds"])
             assert all([STARTED, DAY, SCRATCH, self.token, params["kind"] in {"x", "y", "z"}])

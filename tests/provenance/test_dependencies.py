@@ -207,3 +207,28 @@ def test_another_version_of_python_is_compared_by_source():
     stored = {"helper": ["abc cpython-311:1"]}
     assert not edited_names(stored, {"helper": ["abc cpython-312:2"]})
     assert edited_names(stored, {"helper": ["abd cpython-312:2"]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "start = {}\ndef main(): start = time.time()\nf = lambda: start",
+        "start = time.time()\nf = (lambda start: lambda: start)({})",
+        "start = time.time()\nfor start in [{}]: f = lambda: start",
+        "now = time.time()\ndays = int(now > 0) * {}\nf = lambda: days",
+    ],
+)
+def test_a_setting_beside_a_time_stamp_is_seen(text):
+    def digests(value):
+        file = Path(f"script{value}.py").absolute()
+        file.write_text("import time\n" + text.format(value))
+        namespace = {"__name__": "script"}
+        exec(compile(file.read_text(), file, "exec"), namespace)
+        return digests_of(namespace["f"])
+
+    assert edited_names(digests(1), digests(2))
+
+
+def test_a_setting_is_seen_in_a_container_where_python_is_process_1(monkeypatch):
+    monkeypatch.setattr("os.getpid", lambda: 1)
+    assert edited_names(digests_of(reading(1)), digests_of(reading(2)))

@@ -138,7 +138,9 @@ def _drive(request: Request, folder: Folder, signals: Signals, stack: ExitStack)
 
 
 def _is_done(stored: Manifest, manifest: Manifest, result: Result, journal: Journal) -> bool:
-    labels = {name: getattr(stored, name) for name in ("description", "tags", "options", "origin")}
+    # A change of the problem that matters is among `allowed_changes` too.
+    names = ("description", "tags", "options", "origin", "problem")
+    labels = {name: getattr(stored, name) for name in names}
     return (
         replace(manifest, **labels) == stored
         and result.is_finished

@@ -14,7 +14,7 @@ from retrodict.engine.core import Engine
 from retrodict.engine.probe import hidden_change
 from retrodict.errors import SettingsError, StoreError
 from retrodict.methods.settings import rebuild_settings
-from retrodict.provenance.changes import without_working_memory
+from retrodict.provenance.changes import with_current_values, without_working_memory
 from retrodict.provenance.fingerprint import describe_problem, differences
 from retrodict.provenance.source import stored_name
 from retrodict.store.bank import Deposit, banked_points
@@ -139,15 +139,13 @@ def resumed_manifest(
 def probed_manifest(
     request: Request, stored: Manifest, manifest: Manifest, engine: Engine, where: str
 ) -> Manifest:
-    """Repeat one stored simulation, to catch a change that the source text does not show."""
+    """Repeat stored simulations, to catch a change that the source text does not show."""
     if stored.unchanged_from != manifest.unchanged_from:
         return manifest
     now = _described(request)
-    change = hidden_change(
-        engine, stored.unchanged_from, stored.problem, now, can_repeat=stored.is_repeatable_here
-    )
+    change = hidden_change(engine, stored, now, can_repeat=stored.is_repeatable_here)
     if change is None:
-        return manifest
+        return replace(manifest, problem=with_current_values(manifest.problem, now))
     _refuse_changes([change], where, allowed=request.allow_changes)
     return replace(
         manifest,

@@ -144,10 +144,11 @@ class Engine:
         backlog, replies = Backlog(self._task), list[Reply]()
         backlog.add(self._as_chunk(self.journal.records[index], values), [ids])
         self._run(backlog, partial(_collect, replies), lambda: False)
-        outcomes = next(reply.outcomes for reply in replies if len(reply.outcomes))
-        items, facts = self.journal.sizes.split(outcomes.summaries)
-        outcomes.summaries = self.journal.sizes.joined(items, [facts | {"count": len(items)}])
-        return outcomes
+        parts = sorted((reply.outcomes for reply in replies), key=lambda part: part.first_id)
+        items, facts = self.journal.sizes.split(np.concatenate([part.summaries for part in parts]))
+        summaries = self.journal.sizes.joined(items, [facts | {"count": len(items)}])
+        failures = {i: failure for part in parts for i, failure in part.failures.items()}
+        return Outcomes(ids.start, summaries, failures)
 
     @property
     def numerical_error(self) -> float:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
+from retrodict.arrays import Mask
 from retrodict.engine.runner import Runner
 from retrodict.engine.slot import NotTheSameModel
 from retrodict.engine.work import Activity, Backlog, Chunk, Deliver, Dispatcher, Reply, Task
@@ -133,7 +134,12 @@ class Vetted:
 
 
 def agree(first: Outcomes, second: Outcomes, error: float = 0.0) -> bool:
-    """Up to the last digits, in which machines differ. They may tip a few rows of a block.
+    """Rounding on another machine may tip a few rows of a block."""
+    return bool(agreeing_rows(first, second, error).mean() > 0.99)
+
+
+def agreeing_rows(first: Outcomes, second: Outcomes, error: float) -> Mask:
+    """Up to the last digits, in which machines differ.
 
     `error` is the simulator's own numerical error, as a share of the largest summary.
     """
@@ -141,7 +147,7 @@ def agree(first: Outcomes, second: Outcomes, error: float = 0.0) -> bool:
     close = np.isclose(
         first.summaries, second.summaries, rtol=1e-6, atol=error * largest, equal_nan=True
     )
-    return bool(close.all(axis=1).mean() > 0.99)
+    return np.asarray(close.all(axis=1))
 
 
 def _repeatable(held: list[Reply]) -> list[Outcomes]:

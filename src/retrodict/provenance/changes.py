@@ -38,8 +38,16 @@ def describe_dependencies(problem: Problem, method: type | None = None) -> dict[
             passed[f"params[{name!r}]"] = entry.value
         elif isinstance(choice := prior.distribution(name), Choice):
             passed |= {f"the choice {label(value)}": value for value in choice.values}
+    simulator = Dependencies({_ITSELF: problem.simulator, **passed})
+    environment = set(os.environ)
+    texts = (one.value for one in simulator.references + simulator.texts)
+    variables = {
+        text: os.environ[text] for text in texts if type(text) is str and text in environment
+    }
     return {
-        "simulator": digests_of(problem.simulator, **passed),
+        "simulator": _digests(simulator),
+        # These often differ for no reason, as a job's number does, so they only prompt repeats.
+        "environment": {"variables": [digest_value(variables)]},
         "summary": digests_of(problem.own_summary),
         "prior": digests_of(None, **{f"rd.Derived for {k}": f for k, f in derived.items()}),
         "constraint": digests_of(problem.constraint),
@@ -50,7 +58,10 @@ def describe_dependencies(problem: Problem, method: type | None = None) -> dict[
 
 
 def digests_of(function: Any, /, **others: Any) -> Digests:
-    dependencies = Dependencies(others if function is None else {_ITSELF: function, **others})
+    return _digests(Dependencies(others if function is None else {_ITSELF: function, **others}))
+
+
+def _digests(dependencies: Dependencies) -> Digests:
     found = defaultdict(list)
     for name, value, *_ in dependencies.references:
         if digest := _digest(name, value):
@@ -101,21 +112,41 @@ def _content(path: Path, *marks_of_its_version: int) -> str:
 
 
 def changed_dependencies(
-    stored: Mapping[str, Any], current: Mapping[str, Any], part: str, *, with_files: bool = True
+    stored: Mapping[str, Any], current: Mapping[str, Any], part: str
 ) -> str | None:
     """In words, what one part of a problem uses that differs between two descriptions."""
-    if (now := current.get("dependencies")) is None:
-        return None
-    if "dependencies" in stored:
-        names = edited_names(stored["dependencies"].get(part, {}), now[part])
-    elif part == "simulator":
-        names = _edited_since_release_0_1(stored["surroundings"], now[part], now["summary"])
-    else:
-        names = _edited_since_release_0_1(stored.get(f"{part}_surroundings", {}), now[part])
-    names = [name for name in names if with_files or not name.startswith(_FILE)]
+    names = _edited_in(stored, current, part)
     if _ITSELF in names:
         return f"the {part} has changed (its code)"
     return f"the {part} uses {listing(names)}, which has changed" if names else None
+
+
+def has_edited_helper(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
+    """Whether the simulator's code differs, and not only the values and files that it reads."""
+    now = current["dependencies"]["simulator"]
+    names = _edited_in(stored, current, "simulator")
+    return any(" " in digest for name in names for digest in now.get(name, [" "]))
+
+
+def _edited_in(stored: Mapping[str, Any], current: Mapping[str, Any], part: str) -> list[str]:
+    if (now := current.get("dependencies")) is None:
+        return []
+    if "dependencies" in stored:
+        return edited_names(stored["dependencies"].get(part, {}), now[part])
+    if part == "simulator":
+        return _edited_since_release_0_1(stored["surroundings"], now[part], now["summary"])
+    return _edited_since_release_0_1(stored.get(f"{part}_surroundings", {}), now[part])
+
+
+def with_current_values(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
+    """The description once the values that differ have proved to alter no stored simulation."""
+    if "dependencies" not in stored:
+        return dict(stored)
+    parts = dict(stored["dependencies"])
+    for part in ("simulator", "environment"):
+        if names := _edited_in(stored, current, part):
+            parts[part] = parts[part] | {k: current["dependencies"][part][k] for k in names}
+    return {**stored, "dependencies": parts}
 
 
 def edited_names(before: Digests, now: Digests) -> list[str]:

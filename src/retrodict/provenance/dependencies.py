@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from retrodict.problem.distributions import label
-from retrodict.provenance.side_effects import only_reported_by, written_by
+from retrodict.provenance.side_effects import only_reported_by, stamps_in, written_by
 from retrodict.provenance.values import ANY_ENTRY, MOST_NAMED_ENTRIES, PLAIN, as_arrays
 from retrodict.provenance.walker import (
     GENERATORS,
@@ -138,7 +138,8 @@ class Dependencies:
         code, kind = function.__code__, function.__qualname__.rpartition(".")[0]
         arguments = code.co_varnames[: code.co_argcount]
         defaults = arguments[len(arguments) - len(function.__defaults__ or ()) :]
-        closure = closure_of(function)
+        closure, module = closure_of(function), function.__globals__.get("__name__")
+        self._written |= {f"{module}:{name}" for name in stamps_in(code.co_filename)}
         for target in written_by(code):
             root = re.split(r"[.\[]", target)[0]
             path = target.removeprefix(root)
@@ -149,7 +150,7 @@ class Dependencies:
             elif root in code.co_freevars or target.startswith("'"):
                 self._written.add(target)
             elif root not in code.co_varnames + code.co_cellvars:
-                self._written.add(f"{function.__globals__.get('__name__')}:{target}")
+                self._written.add(f"{module}:{target}")
             owner = closure.get(root, function.__globals__.get(root))
             if isinstance(owner, ModuleType):
                 self._written.add(f"{owner.__name__}:{path[1:]}")

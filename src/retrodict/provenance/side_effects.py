@@ -1,9 +1,11 @@
-"""What a function's source shows to be no setting: what it writes to, and what it only reports."""
+"""What the source shows to be no setting: what is written to, only reported, or a time stamp."""
 
 import ast
 import functools
+import linecache
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType
 
 from retrodict.provenance.source import syntax_of
@@ -12,8 +14,14 @@ _MUTATORS = re.compile(r"append|extend|update|setdefault|pop|clear|fill|write_te
 _WRITERS = re.compile(r"save(z|txt)?|to_(csv|json|parquet)")
 _WRITING_MODE = re.compile(r"[wax][bt+]*")
 _REPORTS = re.compile(
-    r"print|(time\.)?sleep|os\.(kill|_exit)|warnings\.warn|(?i:.*log.*)\.(debug|info|warning)"
+    r"print|(time\.)?sleep|os\.(kill|_exit)|warnings\.warn|sys\.std(out|err)\.(write|flush)"
+    r"|(?i:.*log.*)\.(debug|info|warning|error|exception)"
 )
+_STAMPS = re.compile(
+    r"(time\.)?(time|perf_counter|monotonic|process_time)(_ns)?|time\.strftime|.*\.(utc)?now"
+    r"|(.*\.)?(default_timer|uuid[14]|mk[ds]temp|getpid|gethostname)"
+)
+_TEXT_AND_PATHS = {"str", "hex", "strftime", "isoformat", "timestamp", "format", "join", "Path"}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,3 +89,54 @@ def _is_report(node: ast.AST) -> bool:
     # What is printed to a file may be a program's input.
     files = {ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "file"}
     return bool(_REPORTS.fullmatch(ast.unparse(call.func))) and files <= {"sys.stderr"}
+
+
+def stamps_in(file: str) -> set[str]:
+    """The variables that a module only ever sets from the clock, a UUID or the process's id."""
+    return _stamps_in("".join(linecache.getlines(file)))
+
+
+@functools.lru_cache(maxsize=64)
+def _stamps_in(text: str) -> set[str]:
+    stamps, others = set[str](), set[str]()
+
+    def visit(node: ast.AST) -> None:
+        match node:
+            case ast.Assign([ast.Name(name)], value) if _is_stamp(value, stamps - others):
+                stamps.add(name)
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
+                for target, value in zip(names, values, strict=True):
+                    visit(ast.Assign([target], value))
+            case ast.Name(name, ast.Store()):
+                others.add(name)
+            case ast.FunctionDef() | ast.ClassDef():
+                pass
+            case _:
+                for child in ast.iter_child_nodes(node):
+                    visit(child)
+
+    with suppress(SyntaxError, RecursionError):
+        visit(ast.parse(text))
+    return stamps - others
+
+
+def _is_stamp(node: ast.AST, stamps: set[str]) -> bool:
+    """A stamp stays one as text and in a path. A number that is computed from it is a setting."""
+    match node:
+        case ast.Call(func) if _STAMPS.fullmatch(ast.unparse(func)):
+            return True
+        case ast.Name(name):
+            return name in stamps
+        case ast.Call(func, args) if _name(func) in _TEXT_AND_PATHS:
+            parts = [func, *args]
+        case ast.Attribute(value, attribute) if attribute in _TEXT_AND_PATHS:
+            parts = [value]
+        case ast.JoinedStr(values):
+            parts = values
+        case ast.FormattedValue(value) | ast.Subscript(value):
+            parts = [value]
+        case ast.BinOp(left, ast.Div() | ast.Add(), right):
+            parts = [left, right]
+        case _:
+            parts = []
+    return any(_is_stamp(part, stamps) for part in parts)

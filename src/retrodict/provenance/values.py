@@ -3,7 +3,6 @@
 import datetime
 import enum
 import operator
-import os
 import re
 import sys
 import time
@@ -31,7 +30,7 @@ _MOST_CELLS = 2**20
 
 def digest_of(value: Any) -> str | None:
     """None for a value that tells nothing about the model."""
-    if _marks_this_process(value) or hasattr(type(value), "py_func"):
+    if _is_recent_time(value) or hasattr(type(value), "py_func"):
         return None
     if isinstance(value, np.ndarray) and value.size > _MOST_CELLS and not value.dtype.hasobject:
         cells = np.asarray(value).flat[:: value.size // (16 * _MOST_CELLS) + 1]
@@ -85,12 +84,8 @@ def _rounded(value: Any) -> Any:
         return np.asarray(np.ldexp(np.asarray(mantissa, np.float32).astype(float), exponent))
 
 
-def _marks_this_process(value: Any) -> bool:
-    """A starting time or a scratch file, which each process rightly has of its own."""
+def _is_recent_time(value: Any) -> bool:
+    """A starting time, which each process rightly has of its own."""
     if isinstance(value, datetime.datetime):
         return abs((datetime.datetime.now(value.tzinfo) - value).total_seconds()) < 3600
-    if isinstance(value, float):
-        return abs(time.time() - value) < 3600
-    if isinstance(value, str | PurePath):
-        return bool(re.search(rf"(?<!\d){os.getpid()}(?!\d)", str(value)))
-    return isinstance(value, int) and value == os.getpid()
+    return isinstance(value, float) and abs(time.time() - value) < 3600

@@ -196,8 +196,7 @@ def _hidden_change(
     with closing(engine):
         return hidden_change(
             engine,
-            manifest.unchanged_from,
-            manifest.problem,
+            manifest,
             ours,
             can_repeat=may_simulate and manifest.is_repeatable_here and repeater is not None,
             columns=columns,
