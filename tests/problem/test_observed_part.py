@@ -26,6 +26,10 @@ def total(data):
     return sum(part.sum() for part in data.values()) if isinstance(data, dict) else data.sum().sum()
 
 
+def with_dates(series):
+    return series.rename("n").reset_index()
+
+
 def few(problem, **settings):
     return fit(problem, rd.Rejection(keep=3), **{"budget": 4} | settings)
 
@@ -55,6 +59,12 @@ def test_weekly_totals_without_weekends_give_the_true_reporting_rate():
         (FRAME.assign(a=WEEKDAYS, note="x")[3:], FRAME, lambda y: y["a"].sum()),
         (FRAME.assign(a=WEEKDAYS), {"a": WHOLE, "b": 2 * WHOLE}, lambda y: y["a"].sum()),
         ({"a": WEEKDAYS.dropna(), "b": WEEKDAYS}, dict.fromkeys("abc", WHOLE), total),
+        (with_dates(WEEKDAYS.dropna()), with_dates(WHOLE), lambda y: y["n"].sum()),
+        (
+            pd.DataFrame({"day": [1, 2, 5, 6], "n": [1, 2, 5, 6]}),
+            pd.DataFrame({"day": ARRAY, "n": ARRAY}),
+            lambda y: y["n"][2] + y["n"].sum(),
+        ),
         (GAPPY, ARRAY, np.nanmean),
         (GAPPY, ARRAY, lambda y: [y.mean(), y.argmax()]),
         (GAPPY.tolist(), ARRAY.tolist(), np.mean),
@@ -92,6 +102,8 @@ def test_blocks_are_cut_too(observed, block, summary):
         (pd.Series([1, 2], [0.3, 0.9]), pd.Series([1, 2, 3], [0.1, 0.5, 0.7]), len),
         (pd.Series([2.0, 1]).sort_values(), pd.Series(ARRAY), len),
         (pd.DataFrame({"t": [1, 2]}), pd.DataFrame({"t": ARRAY}), len),
+        (with_dates(WHOLE[:9]), with_dates(WHOLE), len),
+        (pd.DataFrame({"t": [0.3, 2, 9], "n": 1}), pd.DataFrame({"t": ARRAY, "n": 1}), len),
         (GAPPY, ARRAY[:20], np.nanmean),
         (GAPPY, ARRAY, lambda y: [np.isnan(y).mean(), np.nanmean(y)]),
         (np.array([1, NAN, NAN, NAN]), np.array([1, 2, 3, NAN]), np.nansum),
@@ -113,6 +125,20 @@ def test_the_verdict_counts_gaps_and_warns_if_only_some_outputs_can_be_cut():
     assert "summarised_differently" in [finding.code for finding in run.verdict.warnings]
 
 
+@pytest.mark.parametrize(
+    ("observed", "output"),
+    [
+        (WEEKDAYS.dropna(), ARRAY),
+        (WHOLE, WEEKDAYS.dropna()),
+        (with_dates(WHOLE), with_dates(WEEKDAYS.dropna())),
+    ],
+)
+def test_the_verdict_warns_of_a_series_at_other_times_that_cannot_be_cut(observed, output):
+    run = few(noisy_parameter(lambda p, rng: output, observed=observed, summary=len))
+    assert "more or fewer times" in findings(run)["summarised_differently"]
+    assert "ignored_summaries" not in findings(run)
+
+
 def scaled(params, rng):
     return WHOLE * params["theta"]
 
@@ -125,6 +151,15 @@ def test_a_run_that_was_cut_otherwise_is_neither_resumed_nor_banked():
     for settings in ({"out": "run"}, {"bank": run}):
         with pytest.raises(rd.Error, match="other labels or gaps"):
             few(other, **settings)
+
+
+def test_event_logs_of_a_fixed_size_can_be_banked_for_other_data():
+    def events(params, rng):
+        return pd.DataFrame({"t": rng.exponential(params["theta"], 5).cumsum(), "mark": 1})
+
+    first, second = (events({"theta": 5}, np.random.default_rng(seed)) for seed in (1, 2))
+    problem = noisy_parameter(events, observed=first, summary=lambda log: log.t.max())
+    assert "4 from a bank" in repr(few(problem.replace(observed=second), bank=few(problem)))
 
 
 def test_a_run_of_the_first_release_goes_on_uncut():

@@ -69,7 +69,8 @@ def test_a_summary_need_only_be_finite_for_the_mean_output():
     run = fit(noisy_parameter(simulate, summary=np.log, replicates=2), rd.Rejection(), budget=200)
     outputs = np.array([run.outputs().get(i, np.nan) for i in range(200)])
     assert run.n_failed == np.isnan(outputs).sum()
-    np.testing.assert_allclose(combined(run)[:, 0], np.log(outputs.reshape(-1, 2).mean(axis=1)))
+    means = outputs.reshape(-1, 2).mean(axis=1)
+    np.testing.assert_allclose(combined(run)[:, 0], np.log(np.where(means > 0, means, np.nan)))
 
 
 def test_outputs_that_have_no_mean_stop_the_run_at_its_first_simulation():

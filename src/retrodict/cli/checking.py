@@ -23,7 +23,7 @@ from retrodict.engine.signals import Signals
 from retrodict.errors import Error, SimulationError
 from retrodict.problem.batching import gives_blocks
 from retrodict.problem.definition import Problem
-from retrodict.problem.observed_part import LEFT_WHOLE
+from retrodict.problem.observed_part import LEFT_WHOLE, OTHER_TIMES
 from retrodict.problem.proposal import Points, Proposal
 from retrodict.store.bank import banked_points
 from retrodict.store.folder import DiskFolder, MemoryFolder
@@ -141,7 +141,7 @@ def _try(problem: Problem, seeds: Seeds, options: Options, samples: dict[str, in
             f"{name} has {size:,} items in the trial and {samples[name]:,} in the data. That is "
             "right for a sample whose size varies, and otherwise a mistake."
         )
-    if ignored := journal.ignored - {LEFT_WHOLE}:
+    if ignored := journal.ignored - {LEFT_WHOLE, OTHER_TIMES}:
         notes.append(f"Not in the data, and so not compared: {', '.join(sorted(ignored))}.")
     values = {name: column.tolist()[0] for name, column in prior.table(prior.values(point)).items()}
     return _Trial(values, summaries[0].tolist(), seconds, notes)

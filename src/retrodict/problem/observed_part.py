@@ -15,6 +15,10 @@ from retrodict.problem.layout import LayoutError, as_numbers, find_labels, label
 
 # What a run notes of an output: that something was cut from it, or that it could not be cut.
 WAS_CUT, LEFT_WHOLE = "values at labels or in cells", "outputs unlike the data"
+# It could not be cut, although it looks like the data's series with more or fewer times in between.
+OTHER_TIMES = "outputs at other times"
+
+_TIME_NAMES = {"t", "time", "hour", "day", "date", "week", "month", "year"}
 
 # "nan" puts NaN at the gaps, and "ignore" leaves them alone. "drop" removes each entry's rows that
 # have one, and "drop jointly" removes those rows from its siblings of the same length too.
@@ -31,6 +35,15 @@ class _Entry:
     is_masked_array: bool = False
     # The rows that are dropped, if gaps are not to be NaN.
     dropped: Mask | None = None
+    # The rows' times, from the index or from a column.
+    times: Any = None
+
+    @property
+    def rows(self) -> Any:
+        """What an output's rows are matched with, if anything."""
+        if self.labels and self.labels[0] is not None:
+            return self.labels[0]
+        return () if self.times is None else self.times
 
     @property
     def rows_with_gaps(self) -> Mask:
@@ -49,9 +62,13 @@ class _Entry:
             if self.labels[-1] is not None and len(self.labels) == 2:
                 entry, value = entry._on_columns_of(value)
             wanted, own = self.labels[0], value.axes[lead]
-            if wanted is not None and not own.equals(wanted):
+            if wanted is None and self.times is not None and not lead:
+                value = self._at_own_times(value, notes)
+            elif wanted is not None and not own.equals(wanted):
                 if (found := entry._rows_in(own)) is None:
                     notes.add(LEFT_WHOLE)
+                    if not lead and _has_holes_in(_times_of(value), self.times):
+                        notes.add(OTHER_TIMES)
                     return value
                 # The output keeps its own order, which may be a ranking.
                 order = np.flatnonzero(found >= 0)[np.argsort(found[found >= 0])]
@@ -60,8 +77,26 @@ class _Entry:
                     value = value.take(found[order], axis=lead)
                 dropped = None if self.dropped is None else self.dropped[order]
                 entry = replace(entry, gaps=entry.gaps[order], dropped=dropped)
+        elif self.times is not None and getattr(value, "ndim", 0) - lead == self.gaps.ndim:
+            is_longer = value.shape[lead] > len(self.times)
+            if is_longer and not _is_even(self.times):
+                notes.add(OTHER_TIMES)
         has_gaps = entry.gaps.any() or entry.dropped is not None
         return entry._without_gaps(value, notes, lead) if has_gaps else value
+
+    def _at_own_times(self, frame: Any, notes: set[str]) -> Any:
+        """Only an even grid of times is cut by a column, which in an event log is a result."""
+        own = _times_of(frame)
+        if len(frame) == len(self.times) and (self.gaps.any() or self.times.equals(own)):
+            return frame
+        is_finer = _has_holes_in(self.times, own)
+        if is_finer and self.times.isin(own).all() and _is_even(own):
+            notes.add(WAS_CUT)
+            return frame[own.isin(self.times)].reset_index(drop=True)
+        if is_finer or _has_holes_in(own, self.times):
+            notes.add(OTHER_TIMES)
+        notes.add(LEFT_WHOLE)
+        return frame
 
     def _on_columns_of(self, frame: Any) -> tuple["_Entry", Any]:
         """A frame that has all of the data's columns loses its others."""
@@ -169,8 +204,7 @@ class ObservedPart:
         return [
             [self.gaps, np.flatnonzero(entry.gaps).tolist(), list(map(label_text, rows))]
             for entry in self._leaves()
-            for rows in [entry.labels[0] if entry.labels and entry.labels[0] is not None else ()]
-            if len(rows) or entry.gaps.any()
+            if len(rows := entry.rows) or entry.gaps.any()
         ]
 
     def _leaves(self) -> Iterator[_Entry]:
@@ -189,7 +223,39 @@ def _entries_of(value: Any) -> Any:
     if not hasattr(value, "iloc"):
         return _Entry(gaps, (), np.ma.isMaskedArray(value))
     labels = tuple(own if _has_meaning(own) else None for own in value.axes)
-    return _Entry(gaps, labels)
+    return _Entry(gaps, labels, times=_times_of(value))
+
+
+def _times_of(table: Any) -> Any:
+    """An index of rising dates, or of numbers that are named as times; else such a column."""
+    import pandas as pd
+
+    candidates = [table.index]
+    if table.ndim == 2 and table.shape[1] > 1:
+        candidates += [column for _, column in table.items()]
+    for own in candidates:
+        is_named = own.dtype.kind in "iuf" and str(own.name).lower() in _TIME_NAMES
+        if (is_named or own.dtype.kind == "M") and own.is_monotonic_increasing and own.is_unique:
+            return pd.Index(own) if len(own) > 2 else None
+    return None
+
+
+def _is_even(times: Any) -> bool:
+    """Months count as evenly spaced."""
+    steps = times[1:] - times[:-1]
+    return bool(steps.max() < 1.2 * steps.min())
+
+
+def _has_holes_in(part: Any, whole: Any) -> bool:
+    """Whether one set of times is the other less some in between, wherever both have any."""
+    if part is None or whole is None or (part.dtype.kind == "M") != (whole.dtype.kind == "M"):
+        return False
+    try:
+        first, last = max(part[0], whole[0]), min(part[-1], whole[-1])
+    except TypeError:  # only one has a time zone
+        return False
+    part, whole = (own[(first <= own) & (own <= last)] for own in (part, whole))
+    return bool(2 < len(part) < len(whole) and part.isin(whole).all())
 
 
 def _has_meaning(index: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from retrodict.arrays import Floats
 from retrodict.errors import listing
-from retrodict.problem.observed_part import LEFT_WHOLE, WAS_CUT
+from retrodict.problem.observed_part import LEFT_WHOLE, OTHER_TIMES, WAS_CUT
 from retrodict.problem.samples import surplus_of
 from retrodict.results.findings import Finding
 from retrodict.results.run import Run
@@ -40,6 +40,13 @@ def findings(run: Run) -> Iterator[Finding]:
             "are a part of a series, make the simulator return all of it every time. If its "
             "labels or NaNs are results, pass summary(data) as observed_summaries.",
         )
+    elif OTHER_TIMES in run.journal.ignored:
+        yield Finding(
+            "summarised_differently",
+            "Outputs have more or fewer times than the data, and were summarised whole. Make the "
+            "simulator return a Series or DataFrame whose index holds every observed time. If "
+            "the times are results, pass summary(data) as observed_summaries.",
+        )
     varying = [name for names in run.journal.sizes.shared for name in names]
     if varying:
         yield Finding(
@@ -48,7 +55,7 @@ def findings(run: Run) -> Iterator[Finding]:
             "as part of the data, as the size of a sample does.",
             "note",
         )
-    if ignored := run.journal.ignored - {LEFT_WHOLE, *map(surplus_of, varying)}:
+    if ignored := run.journal.ignored - {LEFT_WHOLE, OTHER_TIMES, *map(surplus_of, varying)}:
         yield Finding(
             "ignored_summaries",
             f"The simulator also returns {listing(sorted(ignored))}, which the "
