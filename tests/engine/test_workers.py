@@ -169,9 +169,10 @@ def test_a_simulation_that_hangs_is_named_in_the_log(out, monkeypatch, caplog):
     monkeypatch.setattr(lookout, "_LEAST_SECONDS_TO_LOG", 0.05)
     slow = fit(noisy_parameter(), rd.Rejection(), budget=30).simulations.iloc[17]
     call = f"for simulation 17 (theta={float(slow.theta)!r}; seed {slow.seed}), in the main process"
+    log, theta = caplog.handler.stream, slow.theta  # through caplog, all of pytest is in reach
 
     def simulate(params, rng):
-        wait_until(lambda: params["theta"] != slow.theta or call in caplog.text)
+        wait_until(lambda: params["theta"] != theta or call in log.getvalue())
         return rng.normal()
 
     assert fit(noisy_parameter(simulate), rd.Rejection(), budget=30, out=out).n_failed == 0

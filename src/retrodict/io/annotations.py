@@ -117,9 +117,8 @@ def _stands_out(
         return True
     if is_value(label):
         return False
-    if 2 * sum(map(is_value, labels)) > len(
-        labels
-    ):  # a word among values, or nothing where it is no gap
+    if 2 * sum(map(is_value, labels)) > len(labels):
+        # A word among values, or nothing where it is no gap.
         is_gap = any(math.isnan(numbers[position]) for numbers in values)
         return not is_gap if label == "" else not table.sheet.is_missing(label)
     is_unlabelled = label == "" and "" not in labels

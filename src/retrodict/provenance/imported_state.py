@@ -40,8 +40,7 @@ class ImportedState:
                 is_reached |= name.endswith(f".{variable[1]}")
                 if variable[1].isidentifier() and isinstance(value, (*PLAIN, FunctionType)):
                     settings.add(".".join(variable))
-        digests = {name: found for name, found in digests.items() if _is_imported(name[0])}
-        named = {".".join(variable): found for variable, found in digests.items()}
+        named = {".".join(name): found for name, found in digests.items() if _is_imported(name[0])}
         return cls(named, set() if dependencies.assigns_by_text else settings, is_reached)
 
     def differences(self, **functions: Any) -> dict[str, frozenset[str]]:

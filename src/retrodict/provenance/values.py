@@ -65,9 +65,8 @@ def as_arrays(value: Any) -> list[tuple[str, Any]]:
         numbers = frame.select_dtypes("number").to_numpy(float, na_value=np.nan)
         return [("", numbers), (ANY_ENTRY, texts), (ANY_ENTRY, repr(list(map(str, frame.columns))))]
     if package in ("pandas", "xarray", "jax", "jaxlib", "torch") and hasattr(value, "shape"):
-        with suppress(
-            TypeError, RuntimeError
-        ):  # a JAX key or a freed buffer holds no plain numbers
+        # A JAX key or a freed buffer holds no plain numbers.
+        with suppress(TypeError, RuntimeError):
             array = np.asarray(value.detach().cpu() if package == "torch" else value)
             return [("", array)] if array.ndim or array.dtype != object else []
     is_long = type(value) in (list, tuple) and len(value) > MOST_NAMED_ENTRIES
