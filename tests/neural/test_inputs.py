@@ -8,7 +8,7 @@ import retrodict as rd
 from retrodict.neural.familiarity import Familiarity
 from retrodict.neural.reading import Reader
 from retrodict.neural.scaling import Scaling
-from retrodict.neural.structure import parts_of
+from retrodict.neural.structure import Part, parts_of
 from retrodict.problem.layout import layout_of
 from retrodict.store import codecs
 from retrodict.summaries.recipes import from_recipe, recipe_of
@@ -129,3 +129,16 @@ def test_a_ready_made_summary_is_rebuilt_from_plain_values(name):
 def test_a_summary_with_code_in_it_has_no_recipe():
     assert recipe_of(rd.summaries.peak(transform=np.cbrt)) is None
     assert recipe_of(rd.summaries.combine(rd.summaries.peak(), own=np.mean)) is None
+
+
+def test_noise_of_many_decades_shows_its_size_as_well_as_its_sign():
+    rng = np.random.default_rng(1)
+    log_sd = rng.uniform(-11, 11, 2000)
+    noise = rng.normal(0, np.exp(log_sd))
+    x = np.column_stack([rng.standard_cauchy(2000), noise, np.exp(log_sd), rng.normal(size=2000)])
+    reader = Reader.fit([Part("vector", np.arange(4))], x, rng)
+    direct = reader(x).direct
+    assert reader.magnitudes == [1]
+    assert abs(np.corrcoef(direct[:, 1], log_sd)[0, 1]) < 0.1
+    assert np.corrcoef(direct[:, 4], log_sd)[0, 1] > 0.95
+    np.testing.assert_array_equal(Reader.rebuild(reader.describe())(x).direct, direct)

@@ -1,7 +1,7 @@
 """From rows of summaries to a network's standardised inputs."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +43,10 @@ class Reader:
     # One for each part after the vector, with a column for each channel.
     channels: list[Scaling]
     lags: Sequence[int] = (1, 2, 3, 4, 6, 8, 12)
+    # Features whose distances from these origins are features too. In a signed logarithm the
+    # sign swamps the size, and a network misses what the size says of a scale such as a noise sd.
+    magnitudes: Sequence[int] = ()
+    origins: Sequence[float] = ()
 
     @classmethod
     def fit(cls, parts: list[Part], x: Floats, rng: np.random.Generator) -> Self:
@@ -54,7 +58,12 @@ class Reader:
             channels.append(Scaling.fit(x[rows[:, None], part.columns[positions]]))
         unscaled = cls(parts, blocks, Scaling.fit(x[:1, :0]), channels)
         features = np.vstack([unscaled._features(chunk) for chunk in _chunks(x)])
-        return cls(parts, blocks, Scaling.fit(features), channels)
+        reader = cls(parts, blocks, Scaling.fit(features), channels)
+        if not len(wide := reader.direct.signed_logarithms(features)):
+            return reader
+        origins = reader.direct.origin[wide].tolist()
+        reader = replace(reader, magnitudes=wide.tolist(), origins=origins)
+        return replace(reader, direct=Scaling.fit(reader._with_magnitudes(features)))
 
     def __call__(self, x: Floats, dtype: Any = float) -> Inputs:
         direct = np.vstack([self.direct(self._features(c)).astype(dtype) for c in _chunks(x)])
@@ -82,7 +91,11 @@ class Reader:
                 features.append(np.maximum(np.diff(means, axis=1), 0))
             else:
                 features += _second_moments(values, self.lags)
-        return np.hstack([feature.reshape(len(x), feature[0].size) for feature in features])
+        flat = [feature.reshape(len(x), feature[0].size) for feature in features]
+        return self._with_magnitudes(np.hstack(flat))
+
+    def _with_magnitudes(self, features: Floats) -> Floats:
+        return np.hstack([features, np.abs(features[:, list(self.magnitudes)] - self.origins)])
 
     def describe(self) -> dict[str, Any]:
         return asdict(self)
@@ -95,6 +108,8 @@ class Reader:
             Scaling(**stored["direct"]),
             [Scaling(**scaling) for scaling in stored["channels"]],
             stored["lags"],
+            stored.get("magnitudes", ()),
+            stored.get("origins", ()),
         )
 
 

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from retrodict.arrays import Floats
+from retrodict.arrays import Floats, Ints
 from retrodict.stats.scales import robust_scale
 
 _MOST_ROWS = 4000
 # In robust sds: how far the plain shape stays straight, and where any shape is cut off.
 _BULK, _LIMIT = 3.0, 12.0
+# The sd of a column's log size. A normal has 1.1, and a Cauchy 1.6.
+_MANY_DECADES, _LEAST_SHARE_OF_A_SIGN = 2.0, 0.05
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Scaling:
             )
         table = np.array(fits)
         return cls(*table[table[:, 0].argmin(axis=0), 1:, np.arange(x.shape[1])].T)
+
+    def signed_logarithms(self, x: Floats) -> Ints:
+        """The columns that are read as logarithms over many decades on both sides of the origin."""
+        bent = np.arcsinh(_divided(x[:_MOST_ROWS] - self.origin, self.knee))
+        rarer_sign = np.minimum((bent < 0).mean(axis=0), (bent > 0).mean(axis=0))
+        is_wide = (self.straight == 0) & (np.abs(bent).std(axis=0) > _MANY_DECADES)
+        return np.flatnonzero(is_wide & (rarer_sign > _LEAST_SHARE_OF_A_SIGN))
 
     def __call__(self, x: Floats) -> Floats:
         bent = _bend(_divided(x - self.origin, self.knee), self.straight)
