@@ -13,6 +13,7 @@ from known_answers import (
     add_noise,
     assert_differs,
     assert_matches,
+    findings,
     fit,
     moments,
     noisy_parameter,
@@ -24,7 +25,9 @@ from retrodict.cli.commands import main
 from retrodict.methods.neural.aim import Aim
 from retrodict.methods.neural.correction import Correction
 from retrodict.neural import training
+from retrodict.neural.estimator import Estimator, Sample
 from retrodict.problem.proposal import Design, Proposal
+from retrodict.results.convergence import effective_draws
 from retrodict.stats.weights import normalise
 
 SMALL = rd.NPE(ensemble=2, depth=2)
@@ -65,6 +68,48 @@ def test_one_training_answers_for_any_data(trained, mean):
 def test_the_draws_for_two_data_sets_are_independent(trained):
     first, second = (trained.given(np.full(40, mean)).particles.mu for mean in (1.0, 1.1))
     assert abs(first.corr(second)) < 4 / np.sqrt(len(first))
+
+
+@pytest.mark.parametrize(("ensemble", "seen"), [(2, "networks differ"), (1, "with half the sim")])
+def test_a_posterior_far_wider_than_the_exact_one_has_not_converged(ensemble, seen):
+    times = np.linspace(0, 1, 20)
+
+    @rd.batched
+    def simulate(params, rng):
+        line = params["a"][:, None] + params["b"][:, None] * times
+        return rng.normal(line, params["sd"][:, None])
+
+    prior = {"a": rd.Uniform(-5, 5), "b": rd.Uniform(-5, 5), "sd": rd.LogUniform(0.01, 10)}
+    data = np.random.default_rng(1).normal(1 + 2 * times, 0.03)
+    method = rd.NPE(ensemble=ensemble, depth=2)
+    run = fit(rd.Problem(prior, simulate, data), method, budget=1500, out="run")
+    assert run.posterior.sd()["b"] > 2 * 0.03 / np.sqrt(len(times) * times.var())
+    assert seen in findings(run)["not_converged"]
+    assert "rounds=4" in findings(run)["not_converged"]
+    with pytest.warns(rd.UnreliablePosterior) as caught:
+        rd.load("run").given(data)
+    assert seen in str(caught[0].message)
+
+
+def test_a_posterior_near_the_exact_one_has_converged(trained):
+    mean, sd = normal_mean_posterior(0)
+    assert trained.posterior.mean()["mu"] == pytest.approx(mean, abs=0.2 * sd)
+    assert trained.posterior.sd()["mu"] == pytest.approx(sd, rel=0.15)
+    assert "not_converged" not in findings(trained)
+
+
+def test_the_ess_counts_the_spread_of_the_networks(trained):
+    estimator = Estimator.rebuild(trained.details["estimator"])
+    members = np.arange(40_000) % 4
+    z = np.random.default_rng(1).normal(size=(len(members), 2))
+    assert effective_draws(estimator, Sample(z, members, len(z))) > estimator.examples / 2
+    shifts = np.array([-0.3, -0.1, 0.1, 0.3])
+    z[:, 1] += shifts[members]
+    expected = z[:, 1].var() / shifts.var(ddof=1)
+    assert effective_draws(estimator, Sample(z, members, len(z))) == pytest.approx(expected, 0.2)
+    assert trained.posterior.ess < estimator.examples
+    assert trained.given(np.ones(40), draws=20).ess == 20
+    assert trained.details["counts_fit_error"]
 
 
 def test_a_loaded_run_gives_the_same_draws_without_the_problem_or_jax(trained):

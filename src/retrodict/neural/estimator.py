@@ -4,7 +4,7 @@ The members' equal mixture is wider wherever they disagree (Hermans et al. 2022)
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +37,10 @@ class Estimator:
     familiarity: Familiarity
     # The effective number of simulations that it was trained on.
     examples: float
+    # For the first landmarks of `familiarity`: by how many nats per parameter a member that held
+    # the row out beats a network trained on half the simulations, and the row's importance weight.
+    gains: Floats = field(default_factory=lambda: np.empty(0))
+    gain_weights: Floats = field(default_factory=lambda: np.empty(0))
 
     def sample(
         self,
@@ -81,9 +85,20 @@ class Estimator:
         """From one member: `n` for each row of the inputs in turn."""
         return self.encoding.decode(self.network.sample(self.members[member], inputs, n, rng), rng)
 
+    def log_densities(self, x: Floats, z: Floats) -> Floats:
+        """A row for each member, up to a term that all share, given the summaries `x`."""
+        inputs, y, logs = self.reader(x[None]), self.encoding.encode(z), []
+        for weights in self.members:
+            features = np.repeat(self.network.body(np, weights, inputs), len(y), axis=0)
+            logs.append(self.network.log_density(np, weights, features, y))
+        return np.array(logs)
+
+    def features(self, x: Floats) -> Floats:
+        """The embedding in which data sets are compared."""
+        return np.asarray(self.network.body.embed(np, self.members[0], self.reader(x[None])))
+
     def oddity(self, x: Floats, names: list[str]) -> str | None:
-        features = self.network.body.embed(np, self.members[0], self.reader(x[None]))
-        return self.familiarity.oddity(x, features, names)
+        return self.familiarity.oddity(x, self.features(x), names)
 
     def describe(self) -> dict[str, Any]:
         """As JSON and plain arrays."""

@@ -77,6 +77,10 @@ class Familiarity:
             3,
         )
 
+    def distances(self, features: Floats) -> Floats:
+        """From one data set to each landmark. Those are the first rows that were fitted."""
+        return np.asarray(_distances(self._place(features), self.landmarks)[0])
+
     def _place(self, features: Floats) -> Floats:
         centred = features - self.centre
         along = centred @ self.axes

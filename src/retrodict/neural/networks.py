@@ -65,12 +65,16 @@ class Network:
         )
 
     def losses(self, xp: Any, weights: Weights, inputs: Inputs, y: Floats) -> Any:
-        features, d = self.body(xp, weights, inputs), self.head.dimension if self.head else 0
+        return -self.log_density(xp, weights, self.body(xp, weights, inputs), y)
+
+    def log_density(self, xp: Any, weights: Weights, features: Floats, y: Floats) -> Any:
+        """Of each row of `y`, given the body's features for that row."""
+        d = self.head.dimension if self.head else 0
         log_density = self.categories.log_probability(xp, weights, features, y[:, d:])
         if self.head is not None:
             features = self.categories.given(xp, weights, features, y[:, d:])
             log_density += self.head.log_density(xp, weights, features, y[:, :d])
-        return -log_density
+        return log_density
 
     def sample(self, weights: Weights, inputs: Inputs, n: int, rng: np.random.Generator) -> Floats:
         """`n` draws for each row of the inputs in turn."""

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrodict.arrays import Floats
-from retrodict.errors import ProblemError, SettingsError, UnreliablePosterior, listing, whole_number
+from retrodict.errors import ProblemError, SettingsError, UnreliablePosterior, whole_number
 from retrodict.neural.estimator import Estimator, Sample
 from retrodict.problem.definition import Problem
 from retrodict.problem.prior import Prior
 from retrodict.problem.rebuilding import rebuild_prior
 from retrodict.problem.target import Target
+from retrodict.results import convergence
 from retrodict.results.findings import Finding, Verdict
 from retrodict.results.new_data import form_of, row_for
 from retrodict.results.posterior import Draws, Posterior
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from retrodict.results.run import Run
 
 DRAWS = 10_000
-# The ensemble's variance over that of its members, above which they are said to disagree.
-_DISAGREEING = 1.5
 _OF_TRAINING = ("overconfident", "undertrained")
 
 
@@ -77,8 +76,7 @@ class Amortised:
         rng = np.random.default_rng([seed, zlib.crc32(x.astype("<f8").tobytes())])
         sample = drawn(estimator, x, prior, max(n, 1000), rng)
         findings += doubts(estimator, sample, replace(self._run.target, values=x), prior)
-        sample = Sample(sample.z[:n], sample.members[:n], min(n, sample.distinct))
-        posterior = GivenPosterior.from_draws(as_draws(estimator, sample), prior)
+        posterior = GivenPosterior.from_draws(as_draws(estimator, sample, n), prior)
         posterior.verdict = Verdict(findings + self._lasting)
         posterior.source, posterior.summaries = self._run, x
         for finding in posterior.verdict.warnings:
@@ -109,15 +107,16 @@ def drawn(
     return sample
 
 
-def as_draws(estimator: Estimator, sample: Sample) -> Draws:
-    # Draws are cheap, but they know no more than the simulations behind the networks.
-    return Draws(sample.z, np.ones(len(sample.z)), min(sample.distinct, estimator.examples))
+def as_draws(estimator: Estimator, sample: Sample, n: int | None = None) -> Draws:
+    """The first `n` draws, or all. They are cheap, but know no more than the networks do."""
+    z = sample.z[:n]
+    return Draws(z, np.ones(len(z)), min(len(z), convergence.effective_draws(estimator, sample)))
 
 
 def doubts(estimator: Estimator, sample: Sample, data: Target, prior: Prior) -> list[Finding]:
-    """What speaks against one posterior."""
+    """What speaks against one posterior. More simulations would not mend an extrapolation."""
     how = estimator.oddity(data.values, data.names)
-    return [unfamiliar(how)] if how else _disagreement(sample, prior)
+    return [unfamiliar(how)] if how else convergence.findings(estimator, sample, data.values, prior)
 
 
 def keep_for_new_data(problem: Problem, findings: list[Finding]) -> dict[str, Any]:
@@ -126,21 +125,6 @@ def keep_for_new_data(problem: Problem, findings: list[Finding]) -> dict[str, An
     data = None if problem.observed is None else problem.cut(problem.observed)
     recipe, form = recipe_of(problem.own_summary), form_of(data)
     return {"amortised": {"findings": lasting, "summary": recipe, "form": form}}
-
-
-def _disagreement(sample: Sample, prior: Prior) -> list[Finding]:
-    own = [sample.z[sample.members == member] for member in np.unique(sample.members)]
-    within = np.average([z.var(axis=0) for z in own], axis=0, weights=[len(z) for z in own])
-    ratios = sample.z.var(axis=0) / np.maximum(within, 1e-300)
-    if ratios.max() < _DISAGREEING:
-        return []
-    names = [prior.coordinate_names[j] for j in np.argsort(-ratios) if ratios[j] >= _DISAGREEING]
-    message = (
-        f"The networks disagree about {listing(names)}: together they are "
-        f"{np.sqrt(ratios.max()):.2g} times as wide as each alone, and the truth may lie outside "
-        "them all. Too few simulations were like these data: raise the budget, or use more rounds."
-    )
-    return [Finding("networks_disagree", message)]
 
 
 def _prior_without_code(run: "Run") -> Prior:

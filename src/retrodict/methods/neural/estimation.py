@@ -1,11 +1,12 @@
 """One training of a posterior estimator: where to simulate next, and the posterior."""
 
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from retrodict.arrays import Floats
+from retrodict.arrays import Floats, Ints
 from retrodict.errors import listing
 from retrodict.methods.base import Estimate
 from retrodict.methods.context import Context
@@ -16,6 +17,7 @@ from retrodict.methods.neural.lesson import Lesson, Sizes
 from retrodict.neural.encoding import Encoding, discrete_coordinates
 from retrodict.neural.estimator import Estimator, Sample
 from retrodict.neural.flow import Flow
+from retrodict.neural.layers import Weights
 from retrodict.neural.mixture import Mixture
 from retrodict.neural.networks import held_out_rows
 from retrodict.neural.training import device_name
@@ -26,6 +28,8 @@ from retrodict.stats.weights import effective_size
 
 _DRAWS_TO_STEER = 1500
 _TESTS, _TESTS_AT_ONCE, _DRAWS_PER_TEST, _LEAST_COVERAGE = 600, 50, 99, 0.8
+# In nats per parameter, so that one wild row does not decide.
+_GAIN_LIMIT = 5.0
 
 
 class Estimation:
@@ -40,7 +44,7 @@ class Estimation:
         follows_data: bool,
     ) -> None:
         self._context, self._region, self._sizes = context, aim.region, sizes
-        self._embedding, self._follows_data = embedding, follows_data
+        self._embedding, self._head, self._follows_data = embedding, head, follows_data
         bank = with_known_designs(context.bank, context.prior)
         batches = chain(bank, context.batches(context.first_batch))
         self._lesson = lesson = Lesson.of(context, batches, aim.region, embedding)
@@ -68,10 +72,11 @@ class Estimation:
 
     def conclude(self) -> Estimate | Aim:
         """A more generous aim, if this one cuts the posterior short."""
-        context, estimator, sample = self._context, self._estimator, self._sample(DRAWS)
+        context, sample = self._context, self._sample(DRAWS)
         if self._correction.cuts_short(sample.z):
             return Aim.around(sample.z, context.rng, generosity=3.0)
         coverage, tests = self._held_out_coverage()
+        estimator = self._with_gains()
         findings = doubts(estimator, sample, context.target, context.prior)
         findings += self._on_training(coverage, tests)
         findings += self._lesson.on_order(context, self._embedding)
@@ -83,6 +88,7 @@ class Estimation:
             ),
             "epochs": [trained.epochs for trained in self._trained],
             "device": device_name(),
+            "counts_fit_error": True,
         }
         if not self._follows_data:
             details |= keep_for_new_data(context.problem, findings)
@@ -109,6 +115,37 @@ class Estimation:
         ranks = (np.vstack(below) + 0.5) / (_DRAWS_PER_TEST + 1)
         weights = self._importance[np.concatenate(folds)] + 1e-100
         return np.average(abs(ranks - 0.5) < 0.45, axis=0, weights=weights), effective_size(weights)
+
+    def _with_gains(self) -> Estimator:
+        """Compare the members with a network trained on the last half of the rows, on those rows
+        of the first half that the members held out.
+        """
+        lesson, estimator, importance = self._lesson, self._estimator, self._importance
+        n, y, classes = (
+            len(lesson.z),
+            estimator.encoding.encode(lesson.z),
+            estimator.encoding.counts,
+        )
+        half = slice(n // 2, None)
+        _, (rival,) = lesson.take(half).teach(
+            self._context, self._sizes, self._head, y[half], importance[half], 1, classes
+        )
+
+        def losses(weights: Weights, rows: Ints) -> Floats:
+            return np.asarray(
+                estimator.network.losses(np, weights, lesson.inputs.take(rows), y[rows])
+            )
+
+        gains: list[float] = []
+        end = min(n // 2, len(estimator.familiarity.landmarks))
+        for fold, member in enumerate(estimator.members):
+            # The folds follow one another from the first row on.
+            own = held_out_rows(n, fold)[: end - len(gains)]
+            for start in range(0, len(own), _TESTS_AT_ONCE):
+                rows = own[start : start + _TESTS_AT_ONCE]
+                gains += list(losses(rival.weights, rows) - losses(member, rows))
+        kept = np.clip(np.nan_to_num(gains) / y.shape[1], -_GAIN_LIMIT, _GAIN_LIMIT)
+        return replace(estimator, gains=kept, gain_weights=importance[: len(kept)])
 
     def _on_training(self, coverage: Floats, tests: float) -> list[Finding]:
         findings = []

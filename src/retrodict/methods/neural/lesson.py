@@ -114,6 +114,10 @@ class Lesson:
         context.show({})
         return network, trained
 
+    def take(self, rows: slice) -> Self:
+        z, summaries, inputs = self.z[rows], self.summaries[rows], self.inputs.take(rows)
+        return replace(self, z=z, summaries=summaries, inputs=inputs)
+
     def familiarity(self, network: Network, weights: Weights) -> Familiarity:
         features = network.body.embed_all(weights, self.inputs.take(slice(ROWS_TO_COMPARE)))
         return Familiarity.fit(self.summaries, features)
