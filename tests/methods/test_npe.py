@@ -109,7 +109,6 @@ def test_the_ess_counts_the_spread_of_the_networks(trained):
     assert effective_draws(estimator, Sample(z, members, len(z))) == pytest.approx(expected, 0.2)
     assert trained.posterior.ess < estimator.examples
     assert trained.given(np.ones(40), draws=20).ess == 20
-    assert trained.details["counts_fit_error"]
 
 
 def test_a_loaded_run_gives_the_same_draws_without_the_problem_or_jax(trained):

@@ -30,7 +30,9 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior, name: str) -> Self:
-        return cls(posterior.particles[name].to_numpy(), posterior.weights, posterior.ess)
+        return cls(
+            posterior.particles[name].to_numpy(), posterior.weights, posterior.monte_carlo_ess
+        )
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,11 @@ def rank_of(truth: Any, posterior: Posterior, name: str, lot: float) -> float:
 
     The truth counts as one more effective draw, and `lot`, itself uniform, breaks the ties.
     """
-    values, weights, n = posterior.particles[name].to_numpy(), posterior.weights, posterior.ess
+    values, weights, n = (
+        posterior.particles[name].to_numpy(),
+        posterior.weights,
+        posterior.monte_carlo_ess,
+    )
     below, tied = weights @ (values < truth), weights @ (values == truth)
     return float((n * below + lot * (1 + n * tied)) / (n + 1))
 

@@ -84,7 +84,7 @@ class Recorder:
             self._problem,
         )
         if posterior is not None:
-            result.ess = posterior.ess
+            result.ess, result.monte_carlo_ess = posterior.ess, posterior.draws.monte_carlo_ess
             result.findings += judge(run)
             self._folder.replace(POSTERIOR, posterior.to_bytes())
         if estimate.details:

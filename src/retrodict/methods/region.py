@@ -53,9 +53,13 @@ class Region:
         return self.proposal.mixture or standard
 
     def contains(self, z: Floats, margin: float = 0.0) -> Mask:
+        return self.distances(z) <= margin
+
+    def distances(self, z: Floats) -> Floats:
+        """How far each point's log density is below the level, or zero."""
         if self.level is None:
-            return np.ones(len(z), bool)
-        return np.asarray(self.mixture(z.shape[1]).log_density(z) >= self.level - margin)
+            return np.zeros(len(z))
+        return np.asarray(np.maximum(self.level - self.mixture(z.shape[1]).log_density(z), 0))
 
     def as_arrays(self) -> dict[str, Any]:
         return {"proposal": self.proposal.as_arrays(), "level": self.level}
@@ -110,6 +114,16 @@ class Table:
     ) -> Self:
         """A random sample of the region. Choosing by summaries would truncate their density."""
         return cls.least(batches, lambda b: np.where(region.contains(b.z), 0, np.inf), count, rng)
+
+    @classmethod
+    def around(
+        cls, region: Region, batches: Iterable[Batch], count: int, rng: np.random.Generator
+    ) -> Self:
+        """The rows in or nearest to the region, shuffled, with their distances from it as keys."""
+        table = cls.least(batches, lambda batch: region.distances(batch.z), count, rng)
+        order = rng.permutation(len(table.z))
+        z, summaries = table.z[order], table.summaries[order]
+        return cls(z, summaries, table.is_drawn[order], table.keys[order], table.design)
 
     @cached_property
     def ok(self) -> Mask:

@@ -57,7 +57,7 @@ def pairs(
         scales = [scale_for(prior, p, [Sample.of(posterior, p.name)], zoom=True) for p in shown]
 
     def diagonal(axes: Axes, scale: Scale) -> None:
-        sample = Sample(columns[scale.parameter.name], posterior.weights, posterior.ess)
+        sample = Sample(columns[scale.parameter.name], posterior.weights, posterior.monte_carlo_ess)
         draw_marginal(axes, scale, {"": sample})
 
     suffix = "\n(prior quantile)" * (space == "quantile")

@@ -110,7 +110,10 @@ def drawn(
 def as_draws(estimator: Estimator, sample: Sample, n: int | None = None) -> Draws:
     """The first `n` draws, or all. They are cheap, but know no more than the networks do."""
     z = sample.z[:n]
-    return Draws(z, np.ones(len(z)), min(len(z), convergence.effective_draws(estimator, sample)))
+    ess = min(len(z), convergence.effective_draws(estimator, sample))
+    return Draws(
+        z, np.ones(len(z)), ess, monte_carlo_ess=min(len(z), sample.distinct, estimator.examples)
+    )
 
 
 def doubts(estimator: Estimator, sample: Sample, data: Target, prior: Prior) -> list[Finding]:

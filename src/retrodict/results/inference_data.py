@@ -68,7 +68,11 @@ def _equally_weighted(run: "Run", count: int | None, rng: np.random.Generator) -
         return np.array([rows[-length:][steps.round().astype(int)] for rows in chains])
     if count is None:
         is_even = np.ptp(posterior.weights) < 1e-9 * posterior.weights.max()
-        count = round(posterior.ess) if is_even else max(len(posterior.weights), _LEAST_RESAMPLED)
+        count = (
+            round(posterior.monte_carlo_ess)
+            if is_even
+            else max(len(posterior.weights), _LEAST_RESAMPLED)
+        )
     each = max(count // len(chains), 1)
     return np.array([_resampled(rows, posterior.weights, each, rng) for rows in chains])
 

@@ -29,6 +29,8 @@ class Draws:
     ess: float | None = None
     # More about each draw: `chain`, or `point`, its row among all the points simulated.
     labels: Mapping[str, Ints] = field(default_factory=dict)
+    # Where `ess` also counts the error of a fitted density: what the draws alone are worth.
+    monte_carlo_ess: float | None = None
 
 
 class Posterior:
@@ -41,6 +43,7 @@ class Posterior:
         self.parameters = list(parameters)
         self.weights: Floats = draws.weights / draws.weights.sum()
         self.ess = effective_size(self.weights) if draws.ess is None else float(draws.ess)
+        self.monte_carlo_ess = float(draws.monte_carlo_ess or self.ess)
         self._columns = dict(columns)
 
     @classmethod
@@ -115,13 +118,19 @@ class Posterior:
         )
 
     @classmethod
-    def from_bytes(cls, content: bytes, parameters: Sequence[Parameter], ess: float) -> "Posterior":
+    def from_bytes(
+        cls,
+        content: bytes,
+        parameters: Sequence[Parameter],
+        ess: float,
+        monte_carlo_ess: float | None,
+    ) -> "Posterior":
         table = codecs.from_parquet(content)
         columns = {name: table[name].chunk(0) for name in table.column_names}
         values = codecs.column_struct(columns.pop("parameters"))
         z, weights = codecs.column_matrix(columns.pop("z")), columns.pop("weight").to_numpy()
         labels = {name: column.to_numpy() for name, column in columns.items()}
-        return cls(Draws(z, weights, ess, labels), values, parameters)
+        return cls(Draws(z, weights, ess, labels, monte_carlo_ess), values, parameters)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self.readable_summary().to_string()}"

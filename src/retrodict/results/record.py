@@ -43,6 +43,7 @@ class Result:
     # The rest is set when the run finishes.
     simulations: int = 0
     ess: float | None = None
+    monte_carlo_ess: float | None = None
     epsilon: float | None = None
     findings: list[Finding] = field(default_factory=list)
     has_details: bool = False

@@ -72,7 +72,7 @@ class Run:
         result = Result.read(folder)
         run = cls(folder, manifest, read_journal(folder, result), result, None, {}, problem)
         if result.ess is not None:
-            run._posterior = run._read_posterior(POSTERIOR, result.ess)
+            run._posterior = run._read_posterior(POSTERIOR, result.ess, result.monte_carlo_ess)
         elif reached := [stage for stage in result.stages if stage.posterior]:
             run._posterior = run.posterior_at(reached[-1].row["stage"])
         if result.has_details:
@@ -300,9 +300,13 @@ class Run:
             )
         return self.problem
 
-    def _read_posterior(self, name: str, ess: float) -> Posterior:
+    def _read_posterior(
+        self, name: str, ess: float, monte_carlo_ess: float | None = None
+    ) -> Posterior:
         with self.folder.decoding(name):
-            return Posterior.from_bytes(self.folder.read(name), self.parameters, ess)
+            return Posterior.from_bytes(
+                self.folder.read(name), self.parameters, ess, monte_carlo_ess
+            )
 
     def _table(self, *, only_failures: bool) -> pd.DataFrame:
         block_size = self.manifest.problem["simulator"].get("block_size", 1)

@@ -23,14 +23,18 @@ _DRAWS = 500
 
 def findings(prior: PriorDraws) -> Iterator[Finding]:
     posterior = prior.run.posterior
-    if posterior.ess < 30:
+    if posterior.monte_carlo_ess < 30:
         return
     free = [p for p in posterior.parameters if p.role == "free" and _can_vary(p)]
     scores = {p.name: prior.scores(posterior, p.name) for p in free}
     spreads = {name: _spread(own, posterior.weights) for name, own in scores.items()}
     ridge = _ridge(prior, spreads)
     # Under a constraint the prior too is known only by a sample.
-    ess = 1 / (1 / posterior.ess + 1 / len(prior.z)) if prior.is_constrained else posterior.ess
+    ess = (
+        1 / (1 / posterior.monte_carlo_ess + 1 / len(prior.z))
+        if prior.is_constrained
+        else posterior.monte_carlo_ess
+    )
     unmoved = [
         name
         for name, own in scores.items()
@@ -50,8 +54,10 @@ def findings(prior: PriorDraws) -> Iterator[Finding]:
     if parts:
         yield Finding(
             "uninformed",
-            f"{' '.join(parts)} Such an interval is the prior's, and not a result. Add a summary "
-            "or data that respond to the parameter (see rd.check.summaries), or fix its value.",
+            f"{' '.join(parts)} The data say little here, so such an interval is mostly the "
+            "prior's. Other data, or a summary that responds to the parameter, would narrow it "
+            "(see rd.check.summaries).",
+            "note",
         )
 
 
@@ -79,7 +85,7 @@ def _ridge(prior: PriorDraws, spreads: dict[str, float]) -> dict[str, float]:
         for j, p in enumerate(prior.owners)
         if p.kind != "choice" and spreads.get(p.name, 0) > _STILL_WIDE / 2
     ]
-    if len(columns) < 2 or posterior.ess < 10 * len(columns):
+    if len(columns) < 2 or posterior.monte_carlo_ess < 10 * len(columns):
         return {}
     rows = systematic_resample(posterior.weights, _DRAWS, np.random.default_rng(0))
     z = posterior.draws.z[rows][:, columns]

@@ -29,6 +29,9 @@ def judge(run: Run) -> list[Finding]:
 
 
 def _on_the_posterior(run: Run, told: set[str]) -> list[Finding]:
+    # Until the method has converged, nothing may be blamed on the model, the prior or the data.
+    if "not_converged" in told:
+        return []
     prior, near = PriorDraws(run), Neighbourhood.of(run)
     enough = near if len(near.z) >= LEAST_SIMULATIONS else None
     found = list(misfit.findings(near)) if enough else []

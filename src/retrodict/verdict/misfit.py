@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 
 from retrodict.results.findings import Finding
+from retrodict.verdict.comparison import Comparison
 from retrodict.verdict.neighbourhood import Neighbourhood
 
 
 def findings(near: Neighbourhood) -> Iterator[Finding]:
-    if how := near.comparison.misfit():
+    comparison, tested = near.comparison, near.run.details.get("residuals_tested")
+    if tested is not None:  # the method has a sharper test of its series and samples
+        comparison = Comparison.of(near.summaries, near.run.target, ~tested)
+    if how := comparison.misfit():
         yield Finding(
             "misfit",
             f"The data are unlike what the model produces near the posterior: {how}. The "

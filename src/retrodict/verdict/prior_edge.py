@@ -37,8 +37,8 @@ def findings(prior: PriorDraws, near: Neighbourhood | None, *, misfits: bool) ->
         tenth, half = weighted_quantile(room, posterior.weights, np.array([0.1, 0.5]))
         has_bound = math.isfinite(bound) and not (parameter.log_scale and bound == 0)
         # A few effective draws must lie nearer the bound, but their shape says little.
-        is_near = half < max(min(0.3, 0.5 - 2 / posterior.ess**0.5), 0.05)
-        if has_bound and is_near and tenth < (_PRESSING + 5 / posterior.ess) * half:
+        is_near = half < max(min(0.3, 0.5 - 2 / posterior.monte_carlo_ess**0.5), 0.05)
+        if has_bound and is_near and tenth < (_PRESSING + 5 / posterior.monte_carlo_ess) * half:
             beyond, error = _overshoot(prior, near, parameter, upper=mean > 0)
             chance = tries * error * _normal_loss(beyond)
             is_warning |= is_extreme or chance < _BEYOND_BY_CHANCE

@@ -10,11 +10,11 @@ _LEAST_ESS = 100
 
 def findings(run: Run) -> Iterator[Finding]:
     posterior = run.posterior
-    if round(posterior.ess) < _LEAST_ESS:
+    if round(ess := posterior.monte_carlo_ess) < _LEAST_ESS:
         yield Finding(
             "low_ess",
-            f"The {len(posterior.weights):,} particles are worth only {posterior.ess:.0f} "
-            f"independent draws, so means are uncertain by {posterior.ess**-0.5:.0%} of an sd, and "
+            f"The {len(posterior.weights):,} particles are worth only {ess:.0f} "
+            f"independent draws, so means are uncertain by {ess**-0.5:.0%} of an sd, and "
             "the ends of intervals by twice that. Raise the budget, and the number of particles "
             "with it.",
         )

@@ -33,7 +33,7 @@ def wide_tolerance(prior: PriorDraws, near: Neighbourhood) -> Iterator[Finding]:
     shares = np.square(root @ directions)
     widening = np.sqrt(shares.sum(axis=1) / (shares @ (1 / np.maximum(excess, 1))))
 
-    error = np.sqrt(1 / (2 * posterior.ess) + len(columns) / len(near.z))
+    error = np.sqrt(1 / (2 * posterior.monte_carlo_ess) + len(columns) / len(near.z))
     if widening.max() < max(_WORTH_A_NOTE, 1 + 3 * error):
         return
     widened = [j for j in np.argsort(-widening) if widening[j] >= _WORTH_A_NOTE]
@@ -112,7 +112,9 @@ def _held_out_shortfall(prior: PriorDraws, near: Neighbourhood) -> str:
     precision = np.eye(d) + whitening.T @ (by_location + by_spread) @ whitening
     errors = np.sqrt(np.diag(np.linalg.inv(precision)))
     claimed = np.sqrt(np.diag(weighted_covariance(posterior.draws.z, posterior.weights)))
-    coverage = 2 * ndtr(_Z_90 * claimed * (1 + 2 / np.sqrt(2 * posterior.ess)) / errors) - 1
+    coverage = (
+        2 * ndtr(_Z_90 * claimed * (1 + 2 / np.sqrt(2 * posterior.monte_carlo_ess)) / errors) - 1
+    )
     short = [j for j in np.argsort(coverage) if coverage[j] < _LEAST_COVERAGE]
     return listing((f"{coverage[j]:.0%} of the time for {prior.owners[j].name}" for j in short), 4)
 
@@ -122,7 +124,7 @@ def _has_gaps(posterior: Posterior) -> bool:
     weights = posterior.weights
     for z in posterior.draws.z.T:
         normal = np.log(2 * np.pi * np.e * (weights @ np.square(z - weights @ z)) + 1e-300) / 2
-        if entropy(z, weights, 20) < normal - 0.3 - 3 / np.sqrt(posterior.ess):
+        if entropy(z, weights, 20) < normal - 0.3 - 3 / np.sqrt(posterior.monte_carlo_ess):
             return True
     return False
 

@@ -12,7 +12,7 @@ from retrodict.stats.scales import constant_columns
 from retrodict.stats.screening import dependence, rank_shares, screen, smooth_basis
 
 _FEW_ENOUGH_TO_KEEP = 8
-_MOST_FEATURES = 24
+MOST_FEATURES = 24
 _ROWS_TO_CHOOSE_BY = 3000
 # Gives a deterministic simulator a density. It is relative, so it shrinks as a run narrows.
 _NOISE_FLOOR = 3e-4
@@ -37,7 +37,7 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
     if not len(columns):
         noise = rng.standard_normal((len(x), 1))
         return Features(noise, noise)
-    limit = max(x.shape[1] + 2, min(_MOST_FEATURES, len(x) // 10))
+    limit = max(x.shape[1] + 2, MOST_FEATURES)
     clear = changes_spread = np.zeros(len(columns), bool)
     if len(columns) > min(limit, max(_FEW_ENOUGH_TO_KEEP, x.shape[1])):
         ranks = rank_shares(sample[:, columns])

@@ -67,7 +67,10 @@ class Nearest:
     @classmethod
     def find(cls, context: Context, distance: Distance, local: Table, ess: float) -> Self:
         """An adaptive distance takes its units from the simulations in `local`."""
-        target, rows = context.target, np.flatnonzero(local.ok)[:_ROWS_TO_FIT_ON]
+        target, rows = (
+            context.target,
+            np.flatnonzero(local.ok & (local.keys == 0))[:_ROWS_TO_FIT_ON],
+        )
         if distance.adapts and len(rows) >= 10:
             units: Units | None = distance.fit(local.summaries[rows], local.z[rows], target)
         else:

@@ -88,7 +88,6 @@ class Estimation:
             ),
             "epochs": [trained.epochs for trained in self._trained],
             "device": device_name(),
-            "counts_fit_error": True,
         }
         if not self._follows_data:
             details |= keep_for_new_data(context.problem, findings)

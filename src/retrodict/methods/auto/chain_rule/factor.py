@@ -1,0 +1,126 @@
+"""The density of one channel's values, each given the parameters and what precedes it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from retrodict.arrays import Floats, Ints
+from retrodict.methods.auto.chain_rule.channel import Channel
+from retrodict.stats.scalar_network import NormalMixture, ScalarNetwork
+
+_LEAST_STEPS, _CELLS_PER_STEP = 150, 20
+_BATCH, _CELLS_AT_ONCE = 512, 2048
+# Any value may be a wild one. A network knows nothing of its far tails, and must not let them
+# decide the posterior.
+_CHANCE_OF_AN_OUTLIER = 1e-4
+
+
+class Factor:
+    """One network serves all positions, so each simulation gives as many examples as it has values.
+
+    `by_simulation` has a row for each row of the channel, `by_position` one for each position, and
+    each of `by_value` has the channel's shape.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        by_simulation: Floats,
+        by_position: Floats,
+        by_value: Iterable[Floats],
+    ) -> None:
+        self.channel, self._by_simulation, self._by_position = channel, by_simulation, by_position
+        predictors = [
+            ((p - p[:200].mean()) / spread).clip(-30, 30).astype(np.float32)
+            for p in by_value
+            if (spread := p[:200].std()) > 1e-9
+        ]
+        self._by_value = np.empty((*channel.raw.shape, len(predictors)), np.float32)
+        for column in range(len(predictors)):
+            self._by_value[:, :, column] = predictors.pop()
+        self._is_used = channel.is_present & channel.is_scored
+        self.networks: list[ScalarNetwork] = []
+
+    def add_network(self, x: Floats, rows: Ints, effort: float, rng: np.random.Generator) -> None:
+        """Train one on these simulations. `x` holds the parameters of all."""
+        length = self.channel.raw.shape[1]
+        cells = (rows[:, None] * length + np.arange(length))[self._is_used[rows]]
+        given = np.hstack([x, self._by_simulation[:-1]]).astype(np.float32)
+        p, q, r = given.shape[1], self._by_position.shape[1], self._by_value.shape[2]
+        network = ScalarNetwork(p + q + r, rng)
+        self.networks.append(network)
+        if not len(cells):
+            return
+        # More inputs take longer to learn, and few examples must not be learnt by heart.
+        steps = effort * len(cells) ** 0.65 * min(p + q + r, 30) ** 0.5
+        steps = int(max(min(steps, len(cells) / _CELLS_PER_STEP), _LEAST_STEPS))
+        by_value = self._by_value.reshape(self._is_used.size, r)
+        values = self.channel.values.reshape(len(self.channel.values), -1)
+        passes = -(-steps * _BATCH // len(cells))
+        order = np.concatenate(
+            [
+                rng.choice(cells, min(len(cells), steps * _BATCH), replace=False)
+                for _ in range(passes)
+            ]
+        )
+        batches = iter(order[: steps * _BATCH].reshape(steps, _BATCH))
+
+        def draw(inputs: Floats) -> Floats:
+            chosen = next(batches)
+            row, position = np.divmod(chosen, length)
+            inputs[:p] = given.take(row, axis=0).T
+            inputs[p : p + q] = self._by_position.take(position, axis=0).T
+            inputs[p + q :] = by_value.take(chosen, axis=0).T
+            return np.asarray(values.take(chosen, axis=1))
+
+        network.train(draw, len(cells), steps, _BATCH)
+
+    def log_likelihood(self, member: int, row: int, x: Floats) -> Floats:
+        """Of one row of the channel, at each of the parameters `x`."""
+        used = np.flatnonzero(self._is_used[row])
+        total = np.zeros(len(x))
+        for positions in np.array_split(used, len(used) // _CELLS_AT_ONCE + 1) if len(used) else ():
+            values = self.channel.values[:, row][:, None, positions]
+            widths = np.minimum(values[1] - values[0], 1) if len(values) == 2 else 1
+            floor = _CHANCE_OF_AN_OUTLIER * widths / (np.pi * (1 + np.square(values[-1])))
+            count = max(1, _CELLS_AT_ONCE // len(positions))
+            layers = self._layers(member, row, positions, min(count, len(x)))
+            for start in range(0, len(x), count):
+                mixture = self._mixture(member, layers, x[start : start + count])
+                densities = mixture.density(values) + floor + 1e-30
+                total[start : start + count] += np.log(densities).sum(axis=1, dtype=float)
+        return total
+
+    def predict(self, member: int, row: int, x: Floats) -> NormalMixture:
+        """For each position of a row, at one point."""
+        positions = np.arange(self.channel.raw.shape[1])
+        mixture = self._mixture(member, self._layers(member, row, positions, 1), x[None])
+        return NormalMixture(*(part[:, 0] for part in mixture))
+
+    def central_range(self, x: Floats) -> tuple[Floats, Floats]:
+        """The central 95% of the first network's prediction for each observed value."""
+        mixture, levels = self.predict(0, -1, x), np.array([0.025, 0.975])[:, None]
+        ends, step = np.zeros((2, self.channel.raw.shape[1])), 64.0
+        while (step := step / 2) > 1e-5:
+            ends += np.where([mixture.cdf(end) for end in ends] < levels, step, -step)
+        return self.channel.restore(ends[0]), self.channel.restore(ends[1])
+
+    def _layers(self, member: int, row: int, positions: Ints, count: int) -> Floats:
+        """As (units, points, positions), with all inputs filled in but the parameters."""
+        network = self.networks[member]
+        inputs = np.hstack([self._by_position[positions], self._by_value[row, positions]]).T
+        if not len(inputs):  # all values of an independent sample share one density
+            inputs = inputs[:, :1]
+        own = np.broadcast_to(
+            self._by_simulation[row, :, None], (len(self._by_simulation.T), inputs.shape[1])
+        )
+        inputs = np.vstack([own, inputs])
+        layers = network.new_layers(count * inputs.shape[1]).reshape(-1, count, inputs.shape[1])
+        layers[network.n_inputs - len(inputs) : network.n_inputs] = inputs[:, None]
+        return layers
+
+    def _mixture(self, member: int, layers: Floats, x: Floats) -> NormalMixture:
+        layers = np.ascontiguousarray(layers[:, : len(x)])
+        layers[: x.shape[1]] = x.T[:, :, None]
+        mixture = self.networks[member].predict(layers.reshape(len(layers), -1))
+        return NormalMixture(*(part.reshape(-1, *layers.shape[1:]) for part in mixture))

@@ -1,0 +1,117 @@
+"""How far an emulated posterior is from the one that more simulations would give."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from retrodict.arrays import Floats
+from retrodict.methods.auto.inputs import Inputs
+from retrodict.methods.auto.regression import RegressionEmulator
+from retrodict.methods.auto.selection import Selection
+from retrodict.methods.region import Table
+from retrodict.problem.prior import Prior
+from retrodict.results.findings import Finding
+from retrodict.stats.annealing import envelope
+from retrodict.stats.weights import effective_size, normalise
+
+# These were chosen on problems with exact answers: see docs/verdict.md.
+_MOST_ERROR, _MOST_DISAGREEMENT = 0.4, 1.0  # in posterior sds
+_SIMULATIONS_PER_PARAMETER, _ROWS_PER_FEATURE = 2, 45
+# A likelihood that was tempered further than this was found to say nothing, and left out.
+_NEGLIGIBLE_POWER = 0.1
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """What refitting the emulator, and the simulations near the posterior, say of its error.
+
+    Attributes:
+        variance: that of the posterior's means which is due to the emulator, in squared sds.
+        error: what is known of the error in the means and the widths, in sds.
+        unexplored: why the search for the best parameters is unfinished, if it is.
+        imprecise: why the emulator is too rough, if it is.
+    """
+
+    variance: float
+    error: float
+    unexplored: str
+    imprecise: str
+
+    @classmethod
+    def of(cls, selection: Selection, z: Floats, table: Table, prior: Prior) -> Self:
+        """By the grouped jackknife (Kott 2001), at the posterior's draws `z`."""
+        best, x = selection.best, Inputs(prior, "value", z)(z)[0]
+        x = x[:, x.any(axis=0)] if x.any() else x
+        whole = best.log_likelihood(z)
+        moves = np.array([_moves(x, refit - whole) for refit in selection.jackknife(z)])
+        of_means, of_widths = ((len(moves) - 1) * moves.var(axis=0)).mean(axis=1)
+        drift = np.abs(moves[:, 0].mean(axis=0)).mean()
+        widening = best.score.power**-0.5 - 1 if best.score.power > _NEGLIGIBLE_POWER else 0
+        error = float(np.sqrt(of_means + of_widths + drift**2 + 3 * widening**2))
+        rivals = [rival for rival in selection.candidates[1:] if not rival.trails(best)]
+        gaps = [np.abs(_moves(x, rival.log_likelihood(z) - whole)[0]).mean() for rival in rivals]
+
+        regression = best.emulator if isinstance(best.emulator, RegressionEmulator) else None
+        imprecise = ""
+        if error > _MOST_ERROR:
+            imprecise = (
+                "refitting the emulator to parts of the simulations puts its error at about "
+                f"{error:.1f} posterior sds"
+            )
+        elif max(gaps, default=0) > _MOST_DISAGREEMENT:
+            imprecise = (
+                f"an emulator of another kind fits as well, and moves it by {max(gaps):.1f} sds"
+            )
+        elif not best.score.is_calibrated:
+            imprecise = f"its 90% intervals held only {best.score.coverage:.0%} of held-out truths"
+        elif regression and regression.has_wild_noise(_ROWS_PER_FEATURE):
+            imprecise = (
+                f"the summaries' noise is far from normal, and {len(regression.rows):,} "
+                "simulations are too few to learn how it depends on the parameters"
+            )
+        # Three refits can agree by luck, but no mean is known better than by all the simulations.
+        variance = of_means + 1 / int(best.emulator.describe()["simulations"])
+        return cls(float(variance), error, _unexplored(regression, z, table), imprecise)
+
+
+def _unexplored(regression: RegressionEmulator | None, z: Floats, table: Table) -> str:
+    mixture = envelope(z, 1.0)
+    level = np.quantile(mixture.log_density(z), 0.05)
+    inside = int(np.sum(mixture.log_density(table.z[table.ok]) > level))
+    # A regression whose errors are normal is the simulator, and holds between its simulations.
+    if inside <= _SIMULATIONS_PER_PARAMETER * z.shape[1] and not (
+        regression and regression.is_exact
+    ):
+        return f"only {inside} of the simulations lie within it"
+    if regression and not regression.has_networks and len(regression.unexpected_matches()) > 1:
+        return (
+            "some simulations match the data where the emulator expects none, as at a narrow mode"
+        )
+    return ""
+
+
+def _moves(x: Floats, log_ratio: Floats) -> Floats:
+    """How far reweighting moves the mean and the log sd of each standardised column.
+
+    Where the weights would be too uneven, a share of the step is taken and extrapolated.
+    """
+    log_ratio = np.nan_to_num(log_ratio, nan=-1e9, neginf=-1e9)
+    log_ratio = log_ratio.clip(*np.quantile(log_ratio, [0.01, 0.99]))
+    for share in 0.7 ** np.arange(40):
+        weights = normalise(share * log_ratio)
+        if effective_size(weights) > 0.15 * len(x):
+            break
+    mean = weights @ x
+    variance = (weights @ (x - mean) ** 2 + 1e-9) / (x.var(axis=0) + 1e-9)
+    return np.asarray(np.array([mean, np.log(variance) / 2]) / share)
+
+
+def not_converged(why: str, budget: int) -> Finding:
+    return Finding(
+        "not_converged",
+        f"The posterior has not converged: {why}. More simulations would move or narrow it, and "
+        f"nothing can be said yet of the model or the prior. Repeat the call with a budget of "
+        f"{3 * budget:,} or more, which pays only for the new simulations. If that is too costly, "
+        "fix some parameters, or give a `summary` with a few numbers that carry the information.",
+    )
