@@ -7,7 +7,11 @@ import numpy as np
 
 from retrodict.arrays import Floats, Ints, Mask
 from retrodict.methods.auto.chain_rule.emulator import ChainRuleEmulator, SequenceData
-from retrodict.methods.auto.chain_rule.sequences import MOST_SCALARS, sequences_in
+from retrodict.methods.auto.chain_rule.sequences import (
+    MOST_SCALARS,
+    sequences_in,
+    with_samples_sorted,
+)
 from retrodict.methods.auto.conditioning import same_regime
 from retrodict.methods.auto.features import MOST_FEATURES
 from retrodict.methods.auto.regression import RegressionEmulator
@@ -74,14 +78,18 @@ class Selection:
     ) -> None:
         self._table, self._prior, self._target, self._rng = table, prior, target, rng
         self._final, size = purpose == "conclude", len(target.values)
-        self._sequences, self._scalar_columns = sequences_in(target)
+        sequences, self._scalar_columns = sequences_in(target)
+        some = np.flatnonzero(table.ok)[:2000]
+        self._sequences = [
+            s.tested_for_order(table.summaries[some], table.z[some], rng) for s in sequences
+        ]
         is_long, is_open = size > MOST_FEATURES, not kinds or purpose == "review"
         chains = list(_CHAINS) if is_long and is_open else [k for k in kinds if k in _CHAINS]
 
         regression = None
         if size <= MOST_SCALARS and (is_open or self._final or "regression" in kinds):
-            columns = np.arange(size)
-            regression = self._regression(columns, self._rows_for(columns), table.ok)
+            view = self._view(np.arange(size))
+            regression = self._regression(view, self._rows_for(view), table.ok)
             # With plain noise, a short output leaves the chain rule nothing to gain.
             if purpose == "review" and not is_long:
                 chains = [] if regression.has_plain_noise else list(_CHAINS)
@@ -110,27 +118,30 @@ class Selection:
             whole, columns, found = emulator, np.arange(len(self._target.values)), np.zeros(1)
         else:
             whole, columns, found = emulator.scalars, self._scalar_columns, emulator.by_member(z)
-        rows = whole.given_rows[:_MOST_ROWS_TO_REFIT]
+        rows, view = whole.given_rows[:_MOST_ROWS_TO_REFIT], self._view(columns)
         refits = [
-            self._regression(columns, np.delete(rows, np.s_[k::_FOLDS]), whole.ok, quick=True)
+            self._regression(view, np.delete(rows, np.s_[k::_FOLDS]), whole.ok, quick=True)
             for k in range(_FOLDS)
         ]
         log_chances = np.maximum([refit.log_chance(z) for refit in refits], -50)
         log_densities = found + np.array([refit.log_density(z) for refit in refits])
         return np.asarray(log_chances + power * log_densities)
 
-    def _rows_for(self, columns: Ints) -> Ints:
-        return worth_training_on(
-            self._table, columns, self._target.values, self._prior, self._rng, self._final
-        )
+    def _view(self, columns: Ints) -> tuple[Floats, Floats]:
+        """Those of the simulated and the observed summaries, as a regression is given them."""
+        simulated, observed = self._table.summaries, self._target.values
+        if len(columns) < len(observed):
+            return simulated[:, columns], observed[columns]
+        sequences = self._sequences
+        return with_samples_sorted(simulated, sequences), with_samples_sorted(observed, sequences)
+
+    def _rows_for(self, view: tuple[Floats, Floats]) -> Ints:
+        return worth_training_on(self._table, *view, self._prior, self._rng, self._final)
 
     def _regression(
-        self, columns: Ints, rows: Ints, ok: Mask, *, quick: bool = False
+        self, view: tuple[Floats, Floats], rows: Ints, ok: Mask, *, quick: bool = False
     ) -> RegressionEmulator:
-        z, summaries, observed = self._table.z, self._table.summaries, self._target.values
-        if len(columns) < len(observed):
-            summaries, observed = summaries[:, columns], observed[columns]
-        thorough = self._final and not quick
+        z, (summaries, observed), thorough = self._table.z, view, self._final and not quick
         return RegressionEmulator(
             z, summaries, ok, rows, observed, self._prior, self._rng, thorough=thorough
         )
@@ -149,10 +160,11 @@ class Selection:
         is_near = table.keys <= max(reach, np.sort(table.keys[table.ok])[:60].max())
         rows, ok = np.flatnonzero(is_near), is_near & table.ok
         ok[ok] = same_regime(table.summaries[ok], self._target.values, self._prior)
+        view = self._view(self._scalar_columns)
         if len(self._scalar_columns):
-            fewer = np.intersect1d(rows, self._rows_for(self._scalar_columns))
+            fewer = np.intersect1d(rows, self._rows_for(view))
             rows = fewer if 3 * ok[fewer].sum() > ok.sum() else rows
-        return self._regression(self._scalar_columns, rows, ok)
+        return self._regression(view, rows, ok)
 
     def _hold_out(
         self, regression: RegressionEmulator | None, scalars: RegressionEmulator | None

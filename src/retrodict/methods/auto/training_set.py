@@ -22,7 +22,7 @@ _TOLERATED_LOSS = 0.05
 
 def worth_training_on(
     table: Table,
-    columns: Ints,
+    summaries: Floats,
     observed: Floats,
     prior: Prior,
     rng: np.random.Generator,
@@ -36,16 +36,14 @@ def worth_training_on(
     order = np.flatnonzero(table.ok)[np.argsort(table.keys[table.ok], kind="stable")]
     least = 15 + 3 * prior.dimension
     inner = best = min(max(int((table.keys[order] == 0).sum()), least), len(order))
-    most = min(len(order), _MOST_ROWS, _MOST_CELLS // max(len(columns), 1))
+    most = min(len(order), _MOST_ROWS, _MOST_CELLS // len(observed))
     count, most = inner, most if thorough else min(most, _ENOUGH_TO_STEER)
-    while len(columns) and 1.2 * count <= most:
+    while 1.2 * count <= most:
         count = min(int(_GROWTH * count), most)
         z = table.z[order[:count]]
         x = Inputs(prior, "normal", z)(z)[0]
         mixed = rng.permutation(count)
-        y = features(
-            x[mixed], table.summaries[order[mixed]][:, columns], observed[columns], rng
-        ).reduced
+        y = features(x[mixed], summaries[order[mixed]], observed, rng).reduced
         y = y[np.argsort(mixed)]
         gain = _left_out_score(z, y, inner, prior) - _left_out_score(
             z[:best], y[:best], inner, prior

@@ -19,11 +19,9 @@ from retrodict.methods.auto.inputs import Inputs
 from retrodict.methods.auto.regression import RegressionEmulator
 from retrodict.methods.region import Table
 from retrodict.problem.prior import Prior
-from retrodict.stats.exchangeability import kind_of_order
 from retrodict.stats.screening import rank_shares
 
 _MOST_CONTEXT = 8
-_CELLS_TO_TEST_ORDER = 100_000
 
 
 class SequenceData:
@@ -46,12 +44,11 @@ class SequenceData:
         self.scalars = ndtri(rank_shares(summaries[:, scalars]) - 0.5 / len(summaries))
         self._sequences: list[tuple[list[Channel], list[Floats], Ints]] = []
         for sequence in sequences:
-            cells, has = summaries[:, sequence.columns], sequence.columns >= 0
-            if sequence.size_column is not None:
-                cells[sequence.items >= summaries[:, [sequence.size_column]]] = np.nan
-            is_ordered = _is_ordered(cells[:-1], has, z, rng)
+            cells, has = sequence.cells(summaries), sequence.columns >= 0
             channels = [
-                Channel(cells[:, own, c], own, sequence.columns[own, c], is_ordered=is_ordered)
+                Channel(
+                    cells[:, own, c], own, sequence.columns[own, c], is_ordered=sequence.is_ordered
+                )
                 for c, own in enumerate(map(np.flatnonzero, has.T))
                 if len(own)
             ]
@@ -140,16 +137,6 @@ class ChainRuleEmulator:
 
     def _log_likelihood(self, member: int, row: int, x: Floats) -> Floats:
         return np.asarray(sum(factor.log_likelihood(member, row, x) for factor in self.factors))
-
-
-def _is_ordered(cells: Floats, has: Mask, z: Floats, rng: np.random.Generator) -> bool:
-    """Tested on as many rows as half of the simulations have."""
-    sizes = np.isfinite(cells[:, :, 0]).sum(axis=1)
-    length = int(np.median(sizes))
-    rows = np.flatnonzero(sizes >= length)[: max(_CELLS_TO_TEST_ORDER // max(length, 1), 30)]
-    cells, has = cells[rows, :length], has[:length]
-    parts = [cells] if has.all() else [cells[:, own, c, None] for c, own in enumerate(has.T)]
-    return any(part.shape[1] < 4 or kind_of_order(part, z[rows], rng) != "sample" for part in parts)
 
 
 def _principal_components(values: Floats) -> Floats:

@@ -1,16 +1,19 @@
 """Which columns of the summaries form a series, a sample or a table of rows."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from retrodict.arrays import Floats, Ints
 from retrodict.problem.layout import DataArray
 from retrodict.problem.target import Target
+from retrodict.stats.exchangeability import kind_of_order
 
 _SHORTEST, _MOST_CHANNELS = 12, 16
 # The regression emulator's cost grows with the cube of its summaries.
 MOST_SCALARS = 1000
+_CELLS_TO_TEST_ORDER = 50_000
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,42 @@ class Sequence:
         places: where each row lies: its time, or its indices in an array that was flattened.
         size_column: the summary that holds a simulation's number of items, if that varies.
         items: the item that each row belongs to.
+        is_ordered: false if the rows are exchangeable, as those of a sample are.
     """
 
     columns: Ints
     places: Floats
     size_column: int | None
     items: Ints
+    is_ordered: bool = True
+
+    def cells(self, summaries: Floats) -> Floats:
+        """As (simulations, rows, channels), with NaN beyond the size of a shorter sample."""
+        cells = summaries[:, self.columns]
+        if self.size_column is not None:
+            cells[self.items >= summaries[:, [self.size_column]]] = np.nan
+        return cells
+
+    def tested_for_order(self, summaries: Floats, z: Floats, rng: np.random.Generator) -> Self:
+        """The test takes as many rows as half of these simulations have."""
+        count = max(_CELLS_TO_TEST_ORDER // len(self.columns), 30)
+        cells = self.cells(summaries[: 2 * count])
+        sizes = np.isfinite(cells[:, :, 0]).sum(axis=1)
+        length = int(np.median(sizes))
+        rows = np.flatnonzero(sizes >= length)[:count]
+        cells, has = cells[rows, :length], self.columns[:length] >= 0
+        parts = [cells] if has.all() else [cells[:, own, c, None] for c, own in enumerate(has.T)]
+        kinds = (kind_of_order(part, z[rows], rng) if part.shape[1] > 3 else "" for part in parts)
+        return replace(self, is_ordered=any(kind != "sample" for kind in kinds))
+
+
+def with_samples_sorted(summaries: Floats, sequences: list[Sequence]) -> Floats:
+    """Order statistics are nearly linear in the parameters, and show an edge such as a maximum."""
+    samples = [own[own >= 0] for s in sequences if not s.is_ordered for own in s.columns.T]
+    summaries = summaries.copy() if samples else summaries
+    for columns in samples:
+        summaries[..., columns] = np.sort(summaries[..., columns])
+    return summaries
 
 
 def sequences_in(target: Target) -> tuple[list[Sequence], Ints]:
