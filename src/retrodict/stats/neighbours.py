@@ -23,7 +23,7 @@ class NeighbourVote:
         from scipy.spatial import KDTree
 
         self._tree, self._happened = KDTree(x), happened
-        votes = happened[self._tree.query(x, [2, 3])[1].clip(max=len(x) - 1)].mean(axis=1)
+        votes = self._votes(x)
         losses = {
             share: -np.log(np.abs(self._chance(votes, share) - ~happened)).sum()
             for share in (0.001, 0.003, 0.01, 0.03)
@@ -31,8 +31,13 @@ class NeighbourVote:
         self._share, self.criterion = min(losses.items(), key=lambda pair: pair[1])
 
     def log_chance(self, x: Floats) -> Floats:
-        votes = self._happened[self._tree.query(np.nan_to_num(x), 2)[1]].mean(axis=1)
-        return np.asarray(np.log(self._chance(votes, self._share)))
+        return np.asarray(np.log(self._chance(self._votes(x), self._share)))
+
+    def _votes(self, x: Floats) -> Floats:
+        """Of the two nearest points. None votes on itself, or validation would be flattered."""
+        distances, nearest = self._tree.query(np.nan_to_num(x), 3)
+        votes = self._happened[nearest.clip(max=len(self._happened) - 1)]
+        return np.asarray(np.where(distances[:, :1] == 0, votes[:, 1:], votes[:, :2]).mean(axis=1))
 
     def _chance(self, votes: Floats, share: float) -> Floats:
         return np.asarray((1 - share) * votes + share * self._happened.mean())
