@@ -1,4 +1,4 @@
-"""python -m benchmarks.sbibm [accuracy] [coverage] [scaling] [--tasks ...] [--again]
+"""python -m benchmarks.sbibm [accuracy] [coverage] [small] [scaling] [--tasks ...] [--again]
 
 Figures are saved as they come, and those already saved are not measured again unless asked.
 """
@@ -10,9 +10,10 @@ from benchmarks.sbibm import measures, tasks
 from benchmarks.sbibm.studies import OBSERVATIONS, run_studies
 
 BUDGETS = (1000, 10_000)
-DATA_SETS = [range(start, start + 50) for start in range(0, 200, 50)]
-SCALING_BUDGETS = (10_000, 100_000, 1_000_000)
-SCALING_TASKS = ("slcp", "two_moons")
+DATA_SETS = [range(start, start + 50) for start in range(0, 100, 50)]
+SMALL_TASKS = ("lotka_volterra", "sir", "two_moons")
+SCALING_BUDGETS = (10_000, 100_000)
+SCALING_TASKS = ("two_moons",)
 
 
 def accuracy(names, measure):
@@ -43,6 +44,17 @@ def coverage(names, measure):
     return markdown(["Task", "Mean over parameters", "Worst parameter", "Emulated"], rows)
 
 
+def small(names, measure):
+    rows = []
+    for task in (task for task in names if task in SMALL_TASKS):
+        cells = [measure(task, f"observation {n}", measures.accuracy, 100, n) for n in OBSERVATIONS]
+        covered = measure(task, "coverage", measures.coverage, range(100), 100)["covered"]
+        rows.append(
+            [task, f"{np.mean([c['c2st'] for c in cells]):.3f}", f"{np.mean(covered):.1f}%"]
+        )
+    return markdown(["Task", "Score at 100", "Coverage"], rows)
+
+
 def scaling(names, measure):
     rows = [
         [task, *(figure(measure(task, str(n), measures.cpu_time, n)) for n in SCALING_BUDGETS)]
@@ -53,4 +65,4 @@ def scaling(names, measure):
 
 
 if __name__ == "__main__":
-    run_studies("sbibm", [accuracy, coverage, scaling], __doc__)
+    run_studies("sbibm", [accuracy, coverage, small, scaling], __doc__)

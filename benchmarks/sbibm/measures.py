@@ -23,8 +23,12 @@ def c2st(reference, draws):
 
 
 def calibrate(task, observed, budget, seed, method=None):
-    """A run, and its CPU seconds less those in the simulator."""
-    problem, simulating = tasks.problem(task, observed), 0.0
+    return timed_run(tasks.problem(task, observed), budget, seed, method)
+
+
+def timed_run(problem, budget, seed, method=None):
+    """A run, and its CPU seconds less those in the simulator, which must be batched."""
+    simulating = 0.0
 
     def timed(params, rng):
         nonlocal simulating
@@ -53,12 +57,12 @@ def accuracy(task, budget, number):
     return {"c2st": round(score, 4), "seconds": round(seconds, 2), "finish": run.details["finish"]}
 
 
-def coverage(task, data_sets):
+def coverage(task, data_sets, budget=1000):
     """For data sets drawn from the prior, how many 90% intervals hold each parameter."""
     covered, finishes = 0, []
     for number in data_sets:
         truth, observed = tasks.from_prior(task, np.random.default_rng([2021, number]))
-        run, _ = calibrate(task, observed, 1000, seed=number)
+        run, _ = calibrate(task, observed, budget, seed=number)
         low, high = run.posterior.quantile([0.05, 0.95]).to_numpy()
         covered += (low <= truth) & (truth <= high)
         finishes.append(run.details["finish"])

@@ -19,12 +19,12 @@ def measurer(records, again):
     return measure
 
 
-def run_studies(prefix, functions, usage):
+def run_studies(prefix, functions, usage, names=tuple(tasks.TASKS)):
     """Each function takes the tasks' names and a `measure`, and returns a table."""
     studies = {study.__name__: study for study in functions}
     parser = argparse.ArgumentParser(usage=usage)
     parser.add_argument("studies", nargs="*", help=f"of {', '.join(studies)}; by default all")
-    parser.add_argument("--tasks", nargs="+", choices=tasks.TASKS, default=list(tasks.TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=names, default=list(names))
     parser.add_argument("--again", action="store_true", help="replace saved figures")
     arguments = parser.parse_args()
     if unknown := set(arguments.studies) - set(studies):

@@ -1,0 +1,1 @@
+"""The default method on raw data with exact posteriors, and the truth of its verdict."""
