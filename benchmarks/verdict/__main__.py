@@ -29,7 +29,8 @@ def warnings_in(group: str, name: str, runs: int) -> dict | None:
         case = suited[seed % len(suited)]
         method, budget = cases.method_for(name, case, group), cases.budget_for(name, case)
         run = rd.calibrate(case.problem(seed), method, budget=budget, seed=seed, **QUIET)
-        found = {finding.code for finding in run.verdict.warnings}
+        told = run.verdict.findings if group == "uninformed" else run.verdict.warnings  # a note
+        found = {finding.code for finding in told}
         codes.update(found)
         flagged[case.name] += bool(found) if group == "sound" else group in found
     return {"runs": runs, "flagged": flagged, "warnings": codes}

@@ -37,6 +37,7 @@ _LEAST_POWER, _BUDGET_OF_FULL_POWER, _CHAIN_RULE_SHARE = 0.5, 100, 0.3
 # How far, in log density, a posterior may reach beyond its region. It lets a region grow back.
 _MARGIN = 2.0
 _PRIOR_SHARE = 0.05
+_ROWS_SPENT_ON_CHOICES = 8
 _MOST_IN_THE_MARGIN = 0.03
 _MOST_ROWS, _MOST_ROWS_TO_STEER, _MOST_CELLS = 200_000, 20_000, 10**7
 
@@ -120,6 +121,9 @@ class Analysis:
             return self._plain("too few simulations succeeded to fit an emulator to")
         best = self._selection.best
         emulator, power = best.emulator, best.score.power
+        if isinstance(emulator, RegressionEmulator):
+            # Its rows, scale and degree were all chosen for their small errors, which flatters it.
+            power *= len(emulator.rows) / (len(emulator.rows) + _ROWS_SPENT_ON_CHOICES)
         pilot = self._sample(
             emulator, (1, power), self._affordable(_CELLS_TO_STEER // emulator.cost, 2000)
         )

@@ -32,7 +32,7 @@ from retrodict.stats.weights import log_sum_exp
 
 _ROWS_FOR_A_NETWORK = 100
 _ROWS_AT_ONCE = 1000
-_MOST_SPLITS = 3
+_MOST_SPLITS, _FEW_FEATURES = 3, 4
 
 
 class _Model(NamedTuple):
@@ -87,8 +87,10 @@ class RegressionEmulator:
         if held:
             self._train_networks(held, rng, thorough)
             self._stack(held)
+        elif y.shape[1] <= _FEW_FEATURES:
+            self._add_mixture(rng)
         # The regression's errors are all left-out ones, but a network has seen the later rows.
-        if self.has_networks:
+        if held and self.has_networks:
             self._held_out = self.rows[:held]
 
     @property
@@ -244,8 +246,8 @@ class RegressionEmulator:
         equal = np.full(len(sample), 1 / len(sample))
         single = fit_mixture(sample, equal, max_components=1)
         several = single
-        if thorough or m <= 4:
-            several = fit_mixture(sample, equal, max_components=8 if m <= 4 else 4)
+        if thorough or m <= _FEW_FEATURES:
+            several = fit_mixture(sample, equal, max_components=8 if m <= _FEW_FEATURES else 4)
         plans = [(curved, several)]
         if thorough and self._regression.degree > 1:
             # A network that finds the curvature for itself errs in other ways than a polynomial.
@@ -259,6 +261,15 @@ class RegressionEmulator:
             y = columns(base.errors)
             train(network, (x[:, held:], y[:, held:]), (x[:, :held], y[:, :held]), steps, rng)
             self._models.append(base._replace(network=network))
+
+    def _add_mixture(self, rng: np.random.Generator) -> None:
+        """Rows too few to train a network on may still show the shape of the errors."""
+        base = self._models[0]
+        mixture = fit_mixture(base.errors, np.full(len(self._x), 1 / len(self._x)))
+        if len(mixture.weights) > 1:
+            untrained = DensityNetwork(self._x.shape[1], mixture, 20.0, 1, rng)
+            self._models.append(base._replace(network=untrained))
+            self._shares = np.array([0.05, 0.95])
 
     def _model(self, mean: LinearFit) -> _Model:
         return _Model(mean, mean.held_out_residuals @ self._regression.whitener)

@@ -208,6 +208,8 @@ class Selection:
         self, kinds: list[str], scalars: RegressionEmulator, *, is_pilot: bool
     ) -> list[Candidate]:
         tests, observed = self._validation.tests, self._target.values
+        if is_pilot:  # it is trained on none of its tests, which may be every simulation
+            tests = tests[: max(len(scalars.rows) // 5, 3)]
         effort, cells, least = _PILOT if is_pilot else _ENSEMBLE
         rows = np.setdiff1d(np.flatnonzero(scalars.ok), tests)
         rows = np.sort(np.append(rows[: max(cells // len(observed), least)], tests))
@@ -225,4 +227,4 @@ class Selection:
             ChainRuleEmulator(data, scalars, folds, effort, self._rng, has_memory=k == _CHAINS[1])
             for k in kinds
         ]
-        return [Candidate(emulator, self._validation.score(emulator)) for emulator in emulators]
+        return [Candidate(e, self._validation.score(e, len(tests))) for e in emulators]

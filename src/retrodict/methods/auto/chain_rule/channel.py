@@ -45,6 +45,10 @@ class Channel:
         spreads = 1.25 * np.abs(shaped[:-1] - means).sum(axis=0, where=present) / counts
         varies = spreads > 1e-12 * (np.abs(means) + scale)
         self.is_scored: Mask = varies | bool(step) | (not is_ordered)
+        # What follows a constant was only ever learnt at the simulations' value of it.
+        fixed = ~self.is_scored & present[0]
+        for array in (raw, shaped, self.pooled):
+            array[-1, fixed] = array[0, fixed]
         ends = [self.transform(raw + side * step / 2) for side in (-1, 1)] if step else [shaped]
         if step:
             spreads = np.hypot(spreads, (ends[1] - ends[0])[:-1].sum(0, where=present) / counts / 2)

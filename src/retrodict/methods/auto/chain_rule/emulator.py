@@ -125,7 +125,10 @@ class ChainRuleEmulator:
 
     def modelled(self, size: int) -> Mask:
         """Which of so many summaries are in a sequence."""
-        return np.isin(np.arange(size), np.concatenate([f.channel.columns for f in self.factors]))
+        return np.isin(
+            np.arange(size),
+            np.concatenate([f.channel.columns[f.channel.is_scored] for f in self.factors]),
+        )
 
     def describe(self) -> dict[str, int | str]:
         return {
