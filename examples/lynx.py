@@ -55,9 +55,9 @@ def summarise(counts):
     return rd.summaries.moments(["mean", "log_sd", "skewness"])(logs) | fisher_z
 
 
-def problem_for(counts, prior=PRIOR):
+def problem_for(counts, prior=PRIOR, summary=summarise):
     simulate = rd.batched(lambda params, rng: delayed_ricker(params, rng, len(counts)))
-    return rd.Problem(prior, simulate, counts, summary=summarise)
+    return rd.Problem(prior, simulate, counts, summary=summary)
 
 
 def predicted_periods(run, years):
@@ -73,8 +73,12 @@ def period_of(counts):
 
 if __name__ == "__main__":
     counts = read_counts(*sys.argv[1:])
-    run = rd.calibrate(problem_for(counts), rd.SyntheticLikelihood(), budget=1_500_000, seed=1)
-    print(run)
+    run = rd.calibrate(problem_for(counts, summary=None), budget=5000, seed=1)
+    print(f"From the raw counts\n{run}")
+    summarised = rd.calibrate(
+        problem_for(counts), rd.SyntheticLikelihood(), budget=1_500_000, seed=1
+    )
+    print(f"\nFrom eleven summaries\n{summarised}")
     low, middle, high = np.quantile(predicted_periods(run, len(counts)), [0.05, 0.5, 0.95])
     print(f"\nThe cycle takes {period_of(counts):.1f} years in the data, and {middle:.1f} in the")
     print(f"posterior predictive (90% of series: {low:.1f} to {high:.1f}).\n")

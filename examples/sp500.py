@@ -39,7 +39,7 @@ def value_at_risk(params):
     return -g_and_k(stats.norm.ppf(0.01), *(params[name] for name in PARAMETERS))
 
 
-def problem_for(returns, summary):
+def problem_for(returns, summary=None):
     def simulate(params, rng):
         z = rng.standard_normal((len(params["A"]), len(returns)))
         return g_and_k(z, *(params[name][:, None] for name in PARAMETERS))
@@ -87,6 +87,9 @@ def exact_posterior(returns, draws=3000):
 if __name__ == "__main__":
     returns = read_returns(*sys.argv[1:])
     results = {"exact": exact_posterior(returns)}
+    run = rd.calibrate(problem_for(returns), budget=2000, seed=1)
+    print(f"From the raw returns\n{run}")
+    results["raw returns"] = run.posterior.summary()[["mean", "sd"]]
     for name, summary in SUMMARIES.items():
         problem = problem_for(returns, summary)
         method = rd.TemperedSMC(epsilon=rd.bootstrap_sd(problem), population=400)

@@ -10,7 +10,8 @@ def simulate_round(
     """Draws from a proposal or, without one, a Sobol design through the prior."""
     left_after = max(context.remaining - size, 0)
     scrambling, drawn = int(context.rng.integers(2**63)), 0
-    while count := min(context.remaining - left_after, context.largest_batch):
+    # A stored batch stands in for the points, and an earlier release may have made it larger.
+    while (count := min(context.remaining - left_after, context.largest_batch)) > 0:
         if proposal is None:
             points = sobol_design(context.prior, count, scrambling, drawn)
         else:

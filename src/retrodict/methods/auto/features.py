@@ -14,6 +14,7 @@ from retrodict.stats.screening import dependence, rank_shares, screen, smooth_ba
 _FEW_ENOUGH_TO_KEEP = 8
 MOST_FEATURES = 24
 _ROWS_TO_CHOOSE_BY = 3000
+_LEAST_OVER_LEAK = 9.0  # as a ratio of variances
 # Gives a deterministic simulator a density. It is relative, so it shrinks as a run narrows.
 _NOISE_FLOOR = 3e-4
 
@@ -120,7 +121,24 @@ def _project(x: Floats, y: Floats, clear: Mask, changes_spread: Mask, limit: int
     useful = fit.held_out_residuals.var(axis=0) < 0.98 * x.var(axis=0)
     m, room = y.shape[1], limit - useful.sum()
     if 0 < clear.sum() <= room:
-        return np.column_stack([estimates[:, useful], y[:, clear]])
-    tamed = np.clip(y, -6, 6)
-    axes = eigh(tamed.T @ tamed, subset_by_index=(m - room, m - 1))[1]
-    return np.column_stack([estimates[:, useful], y @ axes])
+        others = y[:, clear]
+    else:
+        tamed = np.clip(y, -6, 6)
+        others = y @ eigh(tamed.T @ tamed, subset_by_index=(m - room, m - 1))[1]
+    if not useful.any():
+        return others
+    leak = (estimates[:-1] - fit.predict(predictors[:-1]))[:, useful]
+    return np.column_stack([_beyond(others, estimates[:, useful], leak), others])
+
+
+def _beyond(others: Floats, estimates: Floats, leak: Floats) -> Floats:
+    """The combinations of left-out estimates that add clearly more to the others than their leak.
+
+    The leak is their difference from the whole fit, which is proportional to each simulation's own
+    error. Where the other features repeat that fit, an emulator would read the parameters off it.
+    """
+    known = np.column_stack([np.ones(len(leak)), others[:-1]])
+    new = estimates[:-1] - known @ np.linalg.lstsq(known, estimates[:-1])[0]
+    ratios, combinations = eigh(new.T @ new, leak.T @ leak + 1e-12 * np.eye(leak.shape[1]))
+    is_safe = ratios > _LEAST_OVER_LEAK
+    return estimates if is_safe.all() else np.asarray(estimates @ combinations[:, is_safe])

@@ -48,8 +48,8 @@ def misfit_of_residuals(
     for factor in emulator.factors:
         own = _residuals(factor, emulator.members, -1, x, rng)
         names = [target.names[column] for column in factor.channel.columns]
-        tests = [_extreme, _shape]
-        tests += [_cycle, _drift, _correlation] * (factor.channel.is_ordered or not is_sorted)
+        of_order = [_cycle, _drift, _correlation] * (factor.channel.is_ordered or not is_sorted)
+        tests = [_extreme, *of_order, _shape]  # the most specific first
         others: list[_Residuals] = []
         for test in tests if len(own.rows) > 3 else ():
             p, pattern = test(own, names)
@@ -61,10 +61,10 @@ def misfit_of_residuals(
             ]
             chances = np.array([test(other, names)[0] for other in others if len(other.rows) > 3])
             if np.sum(chances <= p) <= len(chances) // 100:
-                found.append((p, pattern or _wild_values(factor, x, own, names)))
+                found.append(pattern or _wild_values(factor, x, own, names))
     if not found:
         return []
-    patterns = "; ".join(pattern for _, pattern in sorted(found)[:3])
+    patterns = "; ".join(found[:3])
     message = (
         f"The data are unlike what the model produces at the best parameters: {patterns}. The "
         "posterior is the model's best fit, but the model does not explain these data. Check "
