@@ -53,13 +53,16 @@ class Region:
         return self.proposal.mixture or standard
 
     def contains(self, z: Floats, margin: float = 0.0) -> Mask:
-        return self.distances(z) <= margin
+        return self._shortfall(z) <= margin
 
     def distances(self, z: Floats) -> Floats:
         """How far each point's log density is below the level, or zero."""
+        return np.maximum(self._shortfall(z), 0)
+
+    def _shortfall(self, z: Floats) -> Floats:
         if self.level is None:
-            return np.zeros(len(z))
-        return np.asarray(np.maximum(self.level - self.mixture(z.shape[1]).log_density(z), 0))
+            return np.full(len(z), -np.inf)
+        return self.level - self.mixture(z.shape[1]).log_density(z)
 
     def as_arrays(self) -> dict[str, Any]:
         return {"proposal": self.proposal.as_arrays(), "level": self.level}
