@@ -17,7 +17,7 @@ _COMPONENTS, _WIDTH, _DEPTH = 4, 20, 3
 _LEARNING_RATE = 0.01
 # Precisions of the weights' normal prior. The mixture's shape changes less readily than its
 # location and scale.
-_PRECISION, _PRECISION_OF_SHAPE = 5.0, 300.0
+_PRECISION, _PRECISION_OF_SHAPE = 20.0, 300.0
 _LOG_SD_RANGE = (-7.0, 4.0)
 _ROOT_2PI = float(np.sqrt(2 * np.pi))
 

@@ -1,6 +1,6 @@
 """Fitting the emulators that suit the data's form, and choosing among them on held-out rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -198,11 +198,7 @@ class Selection:
             if not self._final:
                 return pilots
             kinds = [pilots[0].kind]
-        (ensemble,) = self._trained(kinds, scalars, is_pilot=False)
-        # An error of variance v calls for the power 1 / (1 + v). Each test was scored by one
-        # member, and the mean of the members has about half of that variance.
-        power = 2 / (1 + 1 / ensemble.score.power)
-        return [replace(ensemble, score=replace(ensemble.score, power=power))]
+        return self._trained(kinds, scalars, is_pilot=False)
 
     def _trained(
         self, kinds: list[str], scalars: RegressionEmulator, *, is_pilot: bool
