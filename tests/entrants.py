@@ -15,8 +15,8 @@ class Entrant:
     budget: int
     # Enough for a rough one of one parameter, in several batches.
     small_budget: int = 4000
-    # The approximation that is allowed beside Monte Carlo error, as a fraction of the sd.
-    bias: float = 0.1
+    # How far its posteriors may be from the exact ones, in exact sds.
+    error: float = 0.35
     # Settings with a tolerance that cannot be reached, and with five particles, where it has such.
     unreachable: object = None
     five_particles: object = None
@@ -29,7 +29,7 @@ class Entrant:
 
 
 ENTRANTS = [
-    Entrant("Auto", lambda noise: rd.Auto(), budget=1500, small_budget=600, bias=0.05),
+    Entrant("Auto", lambda noise: rd.Auto(), budget=1500, small_budget=600, error=0.3),
     Entrant(
         "Rejection",
         lambda noise: rd.Rejection(keep=200),

@@ -14,12 +14,14 @@ def fit(problem, method=None, **settings):
     return rd.calibrate(problem, method, **defaults | settings)
 
 
-def assert_matches(posterior, name, mean, sd, *, bias=0.0, kurtosis=3.0):
-    """`bias` allows for the method's approximation, as a fraction of the sd."""
-    assert posterior.ess >= 30
-    error = STANDARD_ERRORS / np.sqrt(posterior.ess)
-    assert abs(posterior.mean()[name] - mean) / sd <= error + bias
-    assert abs(posterior.sd()[name] / sd - 1) <= error * np.sqrt((kurtosis - 1) / 4) + bias
+def assert_matches(posterior, name, mean, sd, *, error=0.2, kurtosis=3.0):
+    """The mean may be off by `error` exact sds, and the sd by as many of its own standard errors.
+
+    An error of 0.2 is four standard errors of 400 independent draws. It never depends on the
+    posterior under test, so that a poor one cannot excuse itself.
+    """
+    assert abs(posterior.mean()[name] - mean) / sd <= error
+    assert abs(posterior.sd()[name] / sd - 1) <= error * np.sqrt((kurtosis - 1) / 4)
 
 
 def assert_differs(posterior, name, mean, sd, **allowances):

@@ -57,7 +57,7 @@ def test_poisson_against_geometric_counts_gives_the_exact_probabilities():
     )
     found = result.bayes_factor("poisson", "geometric")
     assert found.at_least < factor == pytest.approx(found.value, abs=STANDARD_ERRORS * found.error)
-    assert_matches(result.posteriors["poisson"], "x", 9 / 6, 3 / 6, kurtosis=3.7)
+    assert_matches(result.posteriors["poisson"], "x", 9 / 6, 3 / 6, error=0.15, kurtosis=3.7)
 
 
 def test_evidences_are_exact_at_every_tolerance_under_the_default_distance():

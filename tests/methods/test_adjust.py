@@ -22,9 +22,9 @@ from known_answers import (
 def test_a_wide_tolerance_is_adjusted_to_the_exact_posterior(method):
     fit(normal_mean(), method, budget=5000, out="run")
     run = rd.load("run")
-    assert_differs(run.posterior, "mu", *normal_mean_posterior(0))
+    assert_differs(run.posterior, "mu", *normal_mean_posterior(0), error=0.1)
     adjusted = rd.adjust(run)
-    assert_matches(adjusted.posterior, "mu", *normal_mean_posterior(0))
+    assert_matches(adjusted.posterior, "mu", *normal_mean_posterior(0), error=0.1)
     assert adjusted.details["finish"] == "adjust"
     assert rd.load("run").posterior.particles.equals(run.posterior.particles)
 

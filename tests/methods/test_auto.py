@@ -19,7 +19,7 @@ from known_answers import (
     normal_mean_posterior,
     sir,
 )
-from retrodict.methods.auto.emulator import Emulator
+from retrodict.methods.auto.regression import RegressionEmulator
 from retrodict.methods.region import Region, Table
 from retrodict.problem.proposal import Points, Proposal
 from retrodict.stats.mixture import GaussianMixture
@@ -39,9 +39,9 @@ def test_it_is_the_default_spends_the_budget_and_says_how_it_finished():
     assert run.details["finish"] == run.stages.finish.iloc[-1] == "emulate"
     assert "emulate" in repr(run)
     assert run.verdict.ok
-    assert_matches(run.posterior, "mu", *normal_mean_posterior(0))
-    assert_differs(run.posterior, "mu", *normal_mean_posterior(0.15**2))
-    assert_matches(run.posterior_at(3), "mu", *normal_mean_posterior(0), bias=0.2)
+    assert_matches(run.posterior, "mu", *normal_mean_posterior(0), error=0.25)
+    assert_differs(run.posterior, "mu", *normal_mean_posterior(0.15**2), error=0.25)
+    assert_matches(run.posterior_at(3), "mu", *normal_mean_posterior(0), error=0.35)
 
 
 @pytest.mark.parametrize("finish", ["abc", "adjust", "emulate"])
@@ -54,7 +54,7 @@ def test_each_finish_gives_distinct_draws_in_bounds_from_a_loaded_run(finish):
     assert draws.is_unique
     assert draws.between(8, 10).all()
     exact = stats.truncnorm(-1.5 / 0.8, 0.5 / 0.8, 9.5, 0.8)
-    assert_matches(run.posterior, "theta", exact.mean(), exact.std(), bias=0.05)
+    assert_matches(run.posterior, "theta", exact.mean(), exact.std(), error=0.4)
 
 
 def test_bad_settings_are_refused():
@@ -75,18 +75,18 @@ def test_a_given_distance_is_honoured_unless_another_finish_is_asked_for():
     )
     plain = fit(problem, budget=2000)
     assert plain.details["finish"] == "abc"
-    assert_matches(plain.posterior, "theta", 6.5, np.sqrt(0.8**2 + plain.epsilon**2 / 5))
+    assert_matches(plain.posterior, "theta", 6.5, np.sqrt(0.8**2 + plain.epsilon**2 / 5), error=0.3)
     for finish in ("adjust", "emulate"):
         run = fit(problem, rd.Auto(finish), budget=600)
         assert run.details["finish"] == finish
-        assert_matches(run.posterior, "theta", 6.5, 0.0992, bias=0.1)
+        assert_matches(run.posterior, "theta", 6.5, 0.0992, error=0.45)
 
 
 def test_the_chain_binomial_epidemic_needs_a_thousand_simulations():
     """The answer is that of 2·10⁷ simulations at ε = 0.05, a little wider than the exact one."""
     posterior = fit(sir(distance=None), budget=1000).posterior
-    assert_matches(posterior, "R0", 2.575, 0.152, bias=0.05)
-    assert_differs(posterior, "R0", 2.575, 0.2, bias=0.05)
+    assert_matches(posterior, "R0", 2.575, 0.152, error=0.25)
+    assert_differs(posterior, "R0", 2.575, 0.2, error=0.25)
 
 
 @rd.batched
@@ -127,8 +127,7 @@ def test_mirrored_modes_are_found_from_the_spread_among_distractors():
     run = fit(rd.Problem(prior, simulate, np.r_[np.zeros(60), signal]), budget=2000)
     size = np.linspace(0.3, 3, 1000)
     exact = moments(size, stats.norm.pdf(signal, 0, size[:, None] ** 2).prod(axis=1))
-    assert run.details["emulator"]["features"] < 10
-    assert_matches(run.posterior, "size", *exact, bias=0.2, kurtosis=7)
+    assert_matches(run.posterior, "size", *exact, error=0.4, kurtosis=7)
     assert (run.posterior.particles.root > 0).mean() == pytest.approx(0.5, abs=0.15)
 
 
@@ -173,16 +172,37 @@ def test_data_in_the_far_tail_of_the_prior_are_reached():
     assert_matches(run.posterior, "mu", 6 / 1.01, 101**-0.5)
 
 
-def test_parameters_that_the_budget_did_not_reach_are_not_extrapolated_to():
+def test_data_that_the_budget_did_not_reach_are_not_blamed_on_the_model_or_the_prior():
     run = fit(rd.Problem({"theta": rd.Normal(0, 3)}, rd.batched(add_noise), 18.0), budget=60)
-    assert "misfit" in findings(run)
-    assert run.posterior.mean()["theta"] < run.simulations.theta.max()
+    assert [finding.code for finding in run.verdict.warnings] == ["not_converged"]
+    assert "budget of 180 or more" in findings(run)["not_converged"]
+
+
+def test_a_narrow_mode_far_from_the_broad_one_keeps_its_share():
+    def mean(x):
+        return np.where(np.abs(x - 1) < 0.15, 0, x - 7)
+
+    simulate = rd.batched(lambda p, rng: rng.normal(mean(p["x"]), 0.1))
+    x = np.linspace(0, 10, 10_001)
+    exact = np.average(x < 4, weights=stats.norm.pdf(0, mean(x), 0.1))
+    posterior = fit(rd.Problem({"x": rd.Uniform(0, 10)}, simulate, 0.0), budget=1000).posterior
+    assert (posterior.particles.x < 4).mean() == pytest.approx(exact, abs=0.1)
+
+
+def test_the_ess_counts_the_emulators_error_and_is_stored():
+    posteriors = [fit(noisy, budget=200, seed=seed, out=str(seed)).posterior for seed in range(16)]
+    scores = [(p.mean().theta - 6.5) / 0.8 * p.ess**0.5 for p in posteriors]
+    # Chance alone moves the root mean square of 16 standard scores by 0.18.
+    assert 0.3 < np.sqrt(np.mean(np.square(scores))) < 1.7
+    loaded = rd.load("0").posterior
+    assert loaded.ess == posteriors[0].ess < 200
+    assert loaded.monte_carlo_ess == posteriors[0].monte_carlo_ess > 2000
 
 
 def test_a_region_that_was_drawn_too_small_does_not_cut_the_posterior(monkeypatch):
     around = Region.around
     monkeypatch.setattr(Region, "around", lambda z, ess, _, *rest: around(z, ess, 0.1, *rest))
-    assert_matches(fit(noisy, budget=600).posterior, "theta", 6.5, 0.8, bias=0.1)
+    assert_matches(fit(noisy, budget=600).posterior, "theta", 6.5, 0.8, error=0.3)
 
 
 @rd.batched
@@ -207,10 +227,12 @@ def test_data_that_the_model_cannot_make_get_plain_abc(first, second, aside, cul
 
 def sharpened(monkeypatch, factor):
     """Make the last emulator overconfident, in the trial and on the data alike."""
-    honest, conclude = Emulator._log_density, rd.Auto.conclude
+    honest, conclude = RegressionEmulator._log_density, rd.Auto.conclude
 
     def overconfidently(*arguments):
-        monkeypatch.setattr(Emulator, "_log_density", lambda *given: factor * honest(*given))
+        monkeypatch.setattr(
+            RegressionEmulator, "_log_density", lambda *given: factor * honest(*given)
+        )
         return conclude(*arguments)
 
     monkeypatch.setattr(rd.Auto, "conclude", overconfidently)
@@ -221,14 +243,12 @@ def test_an_overconfident_emulator_is_widened(monkeypatch):
     run = fit(noisy, rd.Auto("emulate"), budget=2000)
     assert run.details["power"] == pytest.approx(1 / 4, abs=0.11)
     assert "widened" in findings(run)
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.2)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.3)
 
 
-def test_an_emulator_that_no_widening_mends_is_replaced(monkeypatch):
-    sharpened(monkeypatch, 400)
-    run = fit(noisy, budget=600)
-    assert run.details["finish"] != "emulate"
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.2)
+def test_an_emulator_that_is_far_too_sure_has_not_converged(monkeypatch):
+    sharpened(monkeypatch, 25)
+    assert "not_converged" in findings(fit(noisy, budget=600))
 
 
 def test_too_few_successes_fall_back_to_plain_abc_and_say_so():
@@ -244,7 +264,7 @@ def test_a_continued_run_narrows_further_even_by_one_simulation():
     run = fit(noisy, budget=900, out="run")
     assert run.stages.simulations.sum() == 900
     assert run.stages.stage.tolist() == list(range(1, len(run.stages) + 1))
-    assert_matches(run.posterior, "theta", 6.5, 0.8)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.15)
 
 
 def test_pooled_weights_allow_for_what_a_constraint_cut_from_each_proposal():

@@ -47,8 +47,8 @@ def test_a_bank_aimed_at_other_data_is_weighted_by_its_proposals(aimed_elsewhere
     run = fit(PROBLEM, method, budget=1000, bank=aimed_elsewhere)
     assert run.n_simulations == len(run.simulations) == 1000
     assert run.posterior.ess > 200
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)
-    assert_differs(run.posterior, "theta", 6.05, 0.6, bias=0.05)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.3)
+    assert_differs(run.posterior, "theta", 6.05, 0.6, error=0.3)
     assert "12,000 from a bank" in repr(run)
 
 
@@ -64,7 +64,7 @@ def test_a_bank_aimed_at_other_data_is_weighted_by_its_proposals(aimed_elsewhere
 )
 def test_a_bank_converts_to_another_prior(aimed_elsewhere, method, changes, density):
     run = fit(PROBLEM.replace(**changes), method, budget=6000, bank=aimed_elsewhere)
-    assert_matches(run.posterior, "theta", *exact(density, changes.get("observed", 6.5)), bias=0.05)
+    assert_matches(run.posterior, "theta", *exact(density, changes.get("observed", 6.5)), error=0.4)
 
 
 def test_a_converted_proposal_is_the_density_of_the_converted_points(aimed_elsewhere):
@@ -121,7 +121,7 @@ def test_a_table_of_unknown_design_trains_the_emulator_only():
     table = pd.DataFrame({"theta": theta, "s": rng.normal(theta, 0.8), "note": "unused"})
     run = fit(PROBLEM, budget=100, bank=table)
     assert run.details["emulator"]["simulations"] > 1000
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+    assert_matches(run.posterior, "theta", 6.5, 0.8)
     with pytest.raises(rd.Error, match=r"rd\.Auto can use them"):
         fit(PROBLEM, rd.Rejection(), budget=100, bank=table)
     with pytest.raises(rd.Error, match=r"no 'theta'\. Did you mean 'Theta'"):
@@ -224,7 +224,7 @@ def test_a_discrete_parameter_is_weighted_where_it_was_drawn():
 def test_a_large_bank_gives_a_large_sample_on_a_small_budget(aimed_elsewhere, method, budget):
     run = fit(PROBLEM, method, budget=budget, bank=aimed_elsewhere)
     assert run.posterior.ess > 50
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.4)
 
 
 @pytest.mark.parametrize("method", [rd.Rejection(), rd.SMC()], ids=["Rejection", "SMC"])
@@ -239,7 +239,7 @@ def test_a_bank_takes_a_schedule_to_its_end_when_the_budget_cannot(aimed_elsewhe
     run = fit(PROBLEM, rd.SMC(200, epsilons=[3, 1, 0.5]), budget=20, bank=aimed_elsewhere)
     assert run.epsilon == 0.5
     assert not {"tolerance_not_reached", "edge_of_bank"} & findings(run).keys()
-    assert_matches(run.posterior, "theta", 6.5, 0.85)
+    assert_matches(run.posterior, "theta", 6.5, 0.85, error=0.1)
 
 
 def test_a_run_stopped_before_its_first_result_keeps_its_bank():
@@ -270,4 +270,4 @@ def test_a_smooth_model_is_emulated_from_banked_simulations_far_from_the_posteri
     run = fit(problem, budget=50, bank=bank)
     near = (bank.simulations.theta - 6.5).abs() < 5 * 0.05
     assert run.details["emulator"]["simulations"] > near.sum() + 50
-    assert_matches(run.posterior, "theta", 6.5, 0.05, bias=0.05)
+    assert_matches(run.posterior, "theta", 6.5, 0.05)

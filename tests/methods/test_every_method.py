@@ -66,8 +66,10 @@ def test_scales_and_offsets_of_parameters_do_not_matter(entrant, solve):
     prior = {n: rd.Uniform(o, o + s) for n, o, s in zip("abc", offsets, scales, strict=True)}
     posterior = solve(rd.Problem(prior, simulate, [0.5, 0.5, 0.5]), 0.1).posterior
     for name, offset, scale in zip("abc", offsets, scales, strict=True):
-        assert_matches(posterior, name, offset + 0.5 * scale, 0.1 * scale, bias=entrant.bias)
-        assert_differs(posterior, name, offset + 0.5 * scale, UNIFORM_SD * scale, bias=entrant.bias)
+        assert_matches(posterior, name, offset + 0.5 * scale, 0.1 * scale, error=entrant.error)
+        assert_differs(
+            posterior, name, offset + 0.5 * scale, UNIFORM_SD * scale, error=entrant.error
+        )
 
 
 def test_data_that_say_nothing_return_a_log_uniform_prior(entrant, solve):
@@ -76,7 +78,7 @@ def test_data_that_say_nothing_return_a_log_uniform_prior(entrant, solve):
         "decade": rd.Derived(rd.batched(lambda p: np.log10(p["k"]))),
     }
     posterior = solve(rd.Problem(prior, pure_noise, 0.0), 1).posterior
-    assert_matches(posterior, "decade", 0, 8 * UNIFORM_SD, bias=entrant.bias / 2, kurtosis=1.8)
+    assert_matches(posterior, "decade", 0, 8 * UNIFORM_SD, error=entrant.error, kurtosis=1.8)
     assert_differs(posterior, "decade", 3.5, 0.5)
 
 
@@ -84,7 +86,7 @@ def test_a_ridge_is_covered_from_end_to_end(entrant, solve):
     simulate = rd.batched(lambda p, rng: rng.normal(p["a"] + p["b"], 1e-3))
     problem = rd.Problem({"a": rd.Uniform(0, 1), "b": rd.Uniform(0, 1)}, simulate, 1.0)
     posterior = solve(problem, 1e-3).posterior
-    assert_matches(posterior, "a", 0.5, UNIFORM_SD, bias=entrant.bias, kurtosis=1.8)
+    assert_matches(posterior, "a", 0.5, UNIFORM_SD, error=entrant.error, kurtosis=1.8)
     draws = posterior.sample(1000, seed=0)
     assert (draws.a + draws.b).std() < 0.01
 
@@ -97,7 +99,7 @@ def test_a_truth_in_the_corner_keeps_all_draws_in_bounds(entrant, solve):
         assert table.a.between(0, 1).all()
         assert (table.scale >= 0).all()
     half_normal = stats.halfnorm(scale=0.05)
-    allowances = {"bias": entrant.bias, "kurtosis": 3.9}
+    allowances = {"error": entrant.error, "kurtosis": 3.9}
     assert_matches(run.posterior, "a", 1 - half_normal.mean(), half_normal.std(), **allowances)
 
 
@@ -110,8 +112,8 @@ def test_an_integer_parameter_matches_enumeration(entrant, solve):
     posterior = solve(rd.Problem({"n": rd.Integer(1, 20)}, simulate, 5), 1.5).posterior
     n = np.arange(1, 21)
     assert posterior.particles.n.dtype.kind == "i"
-    assert_matches(posterior, "n", *moments(n, stats.binom.pmf(5, n, 0.5)), bias=entrant.bias)
-    assert_differs(posterior, "n", *moments(n, np.ones(20)), bias=entrant.bias)
+    assert_matches(posterior, "n", *moments(n, stats.binom.pmf(5, n, 0.5)), error=entrant.error)
+    assert_differs(posterior, "n", *moments(n, np.ones(20)), error=entrant.error)
 
 
 def test_real_integer_categorical_and_fixed_parameters_together(entrant, solve):
@@ -123,9 +125,9 @@ def test_real_integer_categorical_and_fixed_parameters_together(entrant, solve):
     shapes = rd.Choice(["disc", "ring", "rod"])
     prior = {"x": rd.Normal(0, 1), "n": rd.Integer(1, 4), "shape": shapes, "gap": 1.0}
     posterior = solve(rd.Problem(prior, simulate, [0.5, 2, 1.0]), 0.5).posterior
-    assert_matches(posterior, "x", 0.4, 0.2**0.5, bias=entrant.bias)
+    assert_matches(posterior, "x", 0.4, 0.2**0.5, error=entrant.error)
     ring = 1 / (1 + 2 * np.exp(-2))
-    error = np.sqrt(ring * (1 - ring)) * (STANDARD_ERRORS / np.sqrt(posterior.ess) + entrant.bias)
+    error = np.sqrt(ring * (1 - ring)) * entrant.error
     assert posterior.probabilities("shape")["ring"] == pytest.approx(ring, abs=error)
     assert set(posterior.particles.gap) == {1.0}
     assert "P(shape = ring)" in repr(posterior)
@@ -138,9 +140,9 @@ def test_a_constraint_gives_the_uniform_triangle(entrant, solve):
     )
     for table in (run.simulations, run.posterior.particles):
         assert (table.a > table.b).all()
-    assert_matches(run.posterior, "a", 2 / 3, 18**-0.5, bias=entrant.bias / 2, kurtosis=2.4)
-    assert_matches(run.posterior, "b", 1 / 3, 18**-0.5, bias=entrant.bias / 2, kurtosis=2.4)
-    assert_differs(run.posterior, "a", 0.5, UNIFORM_SD, bias=entrant.bias / 2)
+    assert_matches(run.posterior, "a", 2 / 3, 18**-0.5, error=entrant.error, kurtosis=2.4)
+    assert_matches(run.posterior, "b", 1 / 3, 18**-0.5, error=entrant.error, kurtosis=2.4)
+    assert_differs(run.posterior, "a", 0.5, UNIFORM_SD, error=entrant.error)
 
 
 def test_a_constraint_that_nothing_satisfies_is_an_error(solve):
@@ -155,7 +157,7 @@ def test_a_dirichlet_prior_gives_the_conjugate_posterior(entrant, solve):
     np.testing.assert_allclose(posterior.particles.sum(axis=1), 1)
     for i, count in enumerate([16, 11, 9]):
         exact = stats.beta(count, 36 - count)
-        assert_matches(posterior, f"w[{i}]", exact.mean(), exact.std(), bias=entrant.bias)
+        assert_matches(posterior, f"w[{i}]", exact.mean(), exact.std(), error=entrant.error)
 
 
 def test_constant_and_duplicated_summaries_are_named_and_do_no_harm(entrant, solve):
@@ -167,7 +169,7 @@ def test_constant_and_duplicated_summaries_are_named_and_do_no_harm(entrant, sol
     run = solve(noisy_parameter(simulate, observed={"y": 6.5, "again": 6.5, "flat": 2}), 0.8)
     assert "flat" in findings(run)["constant_summary"]
     assert "again repeats y" in findings(run)["duplicate_summary"]
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=entrant.bias)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=entrant.error)
 
 
 def test_a_deterministic_simulator_ends_at_its_solution(solve):
@@ -180,7 +182,7 @@ def test_counts_that_tie_at_distance_zero(entrant, solve):
     simulate = rd.batched(lambda p, rng: rng.binomial(10, p["p"]))
     posterior = solve(rd.Problem({"p": rd.Uniform(0, 1)}, simulate, 4), 1.5).posterior
     assert_matches(
-        posterior, "p", stats.beta(5, 7).mean(), stats.beta(5, 7).std(), bias=entrant.bias
+        posterior, "p", stats.beta(5, 7).mean(), stats.beta(5, 7).std(), error=entrant.error
     )
 
 
@@ -197,7 +199,7 @@ def test_the_run_goes_on_through_failures_and_reports_them(entrant, solve, share
     assert run.n_failed / run.n_simulations == pytest.approx(share, abs=error)
     assert f"{run.n_failed:,} of" in findings(run)["failures"]
     assert set(run.simulations.status) == {"ok", "error", "non-finite"}
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=entrant.bias)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=entrant.error)
 
 
 def test_failures_that_depend_on_the_parameter_count_against_it(entrant, solve):
@@ -212,8 +214,8 @@ def test_failures_that_depend_on_the_parameter_count_against_it(entrant, solve):
     run = solve(noisy_parameter(simulate), 0.8)
     theta = np.linspace(0, 10, 2001)
     exact = moments(theta, stats.norm.pdf(6.5, theta, 0.8) * survival(theta))
-    assert_matches(run.posterior, "theta", *exact, bias=entrant.bias)
-    assert_differs(run.posterior, "theta", 6.5, 0.8, bias=entrant.bias)
+    assert_matches(run.posterior, "theta", *exact, error=entrant.error)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, error=entrant.error)
     assert "cluster where theta >" in findings(run)["failures"]
 
 
@@ -253,7 +255,7 @@ def test_a_key_that_the_data_lack_is_left_out_and_told(entrant, solve):
     simulate = rd.batched(lambda p, rng: {"y": add_noise(p, rng), "spare": 1e6 * p["theta"]})
     run = solve(noisy_parameter(simulate, observed={"y": 6.5}), 0.8)
     assert "spare" in findings(run)["ignored_summaries"]
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=entrant.bias)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=entrant.error)
 
 
 def test_summaries_that_change_shape_name_the_call(solve):
@@ -359,4 +361,4 @@ def test_a_run_carries_on_in_a_new_process(entrant, solve):
         continued = solve(two_summaries(), 0.8, budget=2 * budget, out="run")
         assert budget < continued.n_simulations <= 2 * budget
     assert continued.simulations.head(before.n_simulations).equals(before.simulations)
-    assert_matches(continued.posterior, "theta", 6.5, 0.773, bias=2 * entrant.bias)
+    assert_matches(continued.posterior, "theta", 6.5, 0.773, error=1.5 * entrant.error)

@@ -28,7 +28,7 @@ def test_points_in_one_cell_share_a_simulation_that_the_ess_counts_once():
 def test_a_fine_grid_gives_the_exact_answer():
     run = fit(PROBLEM, rd.SMC(2000, epsilons=[2, 0.5], grid=12), budget=20_000)
     assert run.n_simulations < run.stages.accepted.div(run.stages.acceptance_rate).sum() / 2
-    assert_matches(run.posterior, "theta", 6.5, 0.85)
+    assert_matches(run.posterior, "theta", 6.5, 0.85, error=0.15)
 
 
 def test_a_bank_fills_the_cells():

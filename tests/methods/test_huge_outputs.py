@@ -31,7 +31,7 @@ def blowing_up(size):
 def test_the_posterior_is_as_without_them(method, distance):
     budget = 40_000 if isinstance(method, rd.SyntheticLikelihood) else 10_000
     run = fit(noisy_parameter(blowing_up(1e308), distance=distance), method, budget=budget)
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.1)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.5)
     assert run.n_failed == (run.simulations.theta < 4).sum()
     assert set(run.failures.message) == {"a value beyond ±5e+152 in s"}
 
@@ -39,9 +39,9 @@ def test_the_posterior_is_as_without_them(method, distance):
 def test_such_a_run_can_be_adjusted_and_used_as_a_bank():
     problem = noisy_parameter(blowing_up(1e308))
     run = fit(problem, rd.Rejection(keep=200), budget=2000)
-    assert_matches(rd.adjust(run).posterior, "theta", 6.5, 0.8, bias=0.1)
+    assert_matches(rd.adjust(run).posterior, "theta", 6.5, 0.8, error=0.4)
     banked = fit(problem, rd.Rejection(keep=200), budget=2000, bank=run)
-    assert_matches(banked.posterior, "theta", 6.5, 0.8, bias=0.1)
+    assert_matches(banked.posterior, "theta", 6.5, 0.8, error=0.4)
 
 
 def test_leaving_out_the_summary_that_overflowed_is_not_passed_over():
@@ -61,7 +61,7 @@ def test_a_constant_that_dwarfs_its_rounding_leaves_the_synthetic_likelihood_usa
 
     problem = noisy_parameter(simulate, observed=[7.0, 7.0])
     run = fit(problem, rd.SyntheticLikelihood(), budget=40_000)
-    assert_matches(run.posterior, "theta", 7, 0.8 / 2**0.5, bias=0.1)
+    assert_matches(run.posterior, "theta", 7, 0.8 / 2**0.5, error=0.25)
 
 
 def test_data_of_that_size_are_refused():

@@ -44,8 +44,8 @@ def assert_accepts(run, rate):
 def test_noisy_parameter(kernel):
     run = reach(noisy_parameter(rd.batched(add_noise)), 0.5, kernel, 100_000)
     assert run.epsilon == 0.5
-    assert_matches(run.posterior, "theta", 6.5, 0.850)
-    assert_differs(run.posterior, "theta", 6.5, 0.72)
+    assert_matches(run.posterior, "theta", 6.5, 0.850, error=0.15)
+    assert_differs(run.posterior, "theta", 6.5, 0.72, error=0.15)
     if kernel is None:
         assert_accepts(run, 0.1)
 
@@ -53,17 +53,17 @@ def test_noisy_parameter(kernel):
 @every_sampler
 def test_normal_mean(kernel):
     posterior = reach(normal_mean(), 0.2, kernel, 60_000).posterior
-    assert_matches(posterior, "mu", *normal_mean_posterior(0.2**2 / 3))
-    assert_differs(posterior, "mu", *normal_mean_posterior(0))
+    assert_matches(posterior, "mu", *normal_mean_posterior(0.2**2 / 3), error=0.1)
+    assert_differs(posterior, "mu", *normal_mean_posterior(0), error=0.1)
 
 
 @with_kernels(rd.kernels.Mixture(), rd.kernels.Gaussian())
 def test_chain_binomial_sir(kernel):
     run = reach(sir(), 0.1, kernel, 180_000)
-    assert_matches(run.posterior, "R0", 2.570, 0.163)
-    assert_differs(run.posterior, "R0", 2.62, 0.163)
+    assert_matches(run.posterior, "R0", 2.570, 0.163, error=0.15)
+    assert_differs(run.posterior, "R0", 2.62, 0.163, error=0.15)
     # The standard error of a normal's 2.5% quantile is 2.67 times that of its mean.
-    error = STANDARD_ERRORS * 2.67 * 0.163 / np.sqrt(run.posterior.ess)
+    error = 0.15 * 2.67 * 0.163
     quantiles = run.posterior.quantile([0.025, 0.5, 0.975]).R0
     np.testing.assert_allclose(quantiles, [2.265, 2.564, 2.903], atol=error)
     if kernel is None:
@@ -73,7 +73,7 @@ def test_chain_binomial_sir(kernel):
 def test_replicates_match_an_observation_that_is_their_mean():
     problem = noisy_parameter(rd.batched(add_noise), replicates=4)
     run = fit(problem, rd.Rejection(epsilon=0.1), budget=400_000)
-    assert_matches(run.posterior, "theta", 6.5, np.sqrt(0.4**2 + 0.1**2 / 3))
-    assert_differs(run.posterior, "theta", 6.5, 0.8)
+    assert_matches(run.posterior, "theta", 6.5, np.sqrt(0.4**2 + 0.1**2 / 3), error=0.1)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, error=0.1)
     assert run.n_simulations == len(run.simulations) == 400_000
     assert any("69%" in finding.message for finding in run.verdict.findings)

@@ -12,7 +12,6 @@ import retrodict as rd
 from known_answers import assert_differs, assert_identical, assert_matches, findings, fit, moments
 
 QUIETLY = {"seed": 1, "out": False, "workers": 1, "progress": False}
-BIAS = 0.15
 
 
 @rd.batched
@@ -122,8 +121,8 @@ def test_a_labelled_series_gives_its_exact_posterior():
     x, memory = data["level"].to_numpy(), np.linspace(-0.9, 0.9, 1001)
     exact = moments(memory, np.exp(-np.square(x[1:] - memory[:, None] * x[:-1]).sum(axis=1) / 2))
     posterior = fit(problem.replace(summary=learned), budget=1000).posterior
-    assert_matches(posterior, "memory", *exact, bias=2 * BIAS)
-    assert_differs(posterior, "memory", 0, 0.52, bias=2 * BIAS)
+    assert_matches(posterior, "memory", *exact, error=0.4)
+    assert_differs(posterior, "memory", 0, 0.52, error=0.4)
 
 
 def test_an_unknown_sign_a_choice_and_an_idle_parameter_without_data():

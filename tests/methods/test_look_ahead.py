@@ -31,8 +31,8 @@ def test_it_is_unbiased_and_spends_exactly_the_budget(method):
     assert run.method["look_ahead"] == 800
     assert run.n_simulations == run.stages.simulations.sum() == 8000
     half_normal = 6.5 + 0.8 * 0.7979, 0.8 * 0.6028
-    assert_matches(run.posterior, "theta", *half_normal, bias=0.05, kurtosis=3.9)
-    assert_differs(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+    assert_matches(run.posterior, "theta", *half_normal, error=0.3, kurtosis=3.9)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, error=0.3)
 
 
 def test_what_is_in_flight_at_a_stopping_rule_joins_the_posterior():
@@ -40,7 +40,7 @@ def test_what_is_in_flight_at_a_stopping_rule_joins_the_posterior():
     assert run.stop_reason == "epsilons"
     assert run.n_simulations == run.journal.issued
     assert len(run.posterior.weights) == ((run.simulations.s - 6.5).abs() <= 0.5).sum()
-    assert_matches(run.posterior, "theta", 6.5, 0.85)
+    assert_matches(run.posterior, "theta", 6.5, 0.85, error=0.15)
 
 
 @both
@@ -111,7 +111,7 @@ def test_long_batches_cost_smc_little_of_its_progress():
     )
     run = fit(problem, rd.SMC(200, look_ahead=2000), budget=20_000)
     assert len(run.stages) <= 6
-    assert_matches(run.posterior, "x", 0, 0.1, bias=0.2)
+    assert_matches(run.posterior, "x", 0, 0.1, error=0.4)
 
 
 def test_late_arrivals_are_weighted_by_the_proposal_that_they_came_from():
@@ -121,5 +121,9 @@ def test_late_arrivals_are_weighted_by_the_proposal_that_they_came_from():
     theta = np.linspace(-2, 12, 2001)
     hits = stats.norm.cdf(7, theta, 0.8) - stats.norm.cdf(6, theta, 0.8)
     assert run.posterior.ess > 5000
-    assert_matches(run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4)))
-    assert_differs(run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4.2)))
+    assert_matches(
+        run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4)), error=0.05
+    )
+    assert_differs(
+        run.posterior, "theta", *moments(theta, hits * stats.norm.pdf(theta, 4.2)), error=0.05
+    )

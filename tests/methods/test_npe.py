@@ -31,7 +31,6 @@ from retrodict.results.convergence import effective_draws
 from retrodict.stats.weights import normalise
 
 SMALL = rd.NPE(ensemble=2, depth=2)
-BIAS = 0.1
 STORED = Path(__file__).parents[1] / "store" / "stored_runs" / "format-1-npe"
 
 
@@ -58,8 +57,8 @@ def never_called(params, rng):
 @pytest.mark.parametrize("mean", [-3.0, 0.7, 2.0])
 def test_one_training_answers_for_any_data(trained, mean):
     posterior = trained.given(np.full(40, mean))
-    assert_matches(posterior, "mu", *normal_mean_posterior(0, mean), bias=BIAS)
-    assert_differs(posterior, "mu", *normal_mean_posterior(1 / 40, mean), bias=BIAS)
+    assert_matches(posterior, "mu", *normal_mean_posterior(0, mean))
+    assert_differs(posterior, "mu", *normal_mean_posterior(1 / 40, mean))
     assert posterior.verdict.ok
     assert "Verdict: no warnings" in repr(posterior)
     assert (posterior.particles.twice == 2 * posterior.particles.mu).all()
@@ -195,7 +194,7 @@ def test_a_table_trains_with_no_simulation_and_is_not_trained_on_twice(table, mo
     settings = {"budget": 0, "bank": table, "out": "run"}
     run = fit(noisy_parameter(never_called), SMALL, **settings)
     assert run.n_simulations == 0
-    assert_matches(run.given(4.0), "theta", 4, 0.8, bias=BIAS)
+    assert_matches(run.given(4.0), "theta", 4, 0.8, error=0.25)
     with pytest.raises(rd.Error, match="another problem"):
         fit(noisy_parameter(never_called, observed=2.0), SMALL, **settings)
     monkeypatch.setattr(training, "_train", never_called)
@@ -221,8 +220,8 @@ def test_a_bank_from_another_prior_is_weighted_to_this_one():
     bank, spent = fit(under(1, 2), rd.Rejection(), budget=6000), len(calls)
     posterior = fit(under(0, 1), SMALL, budget=0, bank=bank).posterior
     assert len(calls) == spent
-    assert_matches(posterior, "theta", 0.2, 0.8**0.5, bias=BIAS)
-    assert_differs(posterior, "theta", 1, 2**0.5, bias=BIAS)
+    assert_matches(posterior, "theta", 0.2, 0.8**0.5, error=0.35)
+    assert_differs(posterior, "theta", 1, 2**0.5, error=0.35)
 
 
 def test_a_bank_that_leaves_out_part_of_the_prior_is_refused():
@@ -238,8 +237,8 @@ def test_a_rare_outcome_is_learned_beside_a_common_one():
         return add_noise(params, rng) * (rng.random(len(params["theta"])) < 0.02)
 
     run = fit(noisy_parameter(simulate), SMALL, budget=30_000)
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=3 * BIAS)
-    assert_matches(run.given(0.0), "theta", 5, 10 / 12**0.5, bias=BIAS)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.4)
+    assert_matches(run.given(0.0), "theta", 5, 10 / 12**0.5, error=0.15)
 
 
 def test_rounds_keep_a_minor_mode():
@@ -264,8 +263,8 @@ def test_rounds_keep_both_modes_with_the_priors_weights():
     )
     theta = np.linspace(-4, 4, 8001)
     density = stats.norm.pdf(theta, 0.3) * stats.norm.pdf(2, theta**2, 0.2)
-    assert_matches(run.posterior, "theta", *moments(theta, density), bias=BIAS)
-    assert_differs(run.posterior, "theta", 0, 2**0.5, bias=BIAS)
+    assert_matches(run.posterior, "theta", *moments(theta, density), error=0.3)
+    assert_differs(run.posterior, "theta", 0, 2**0.5, error=0.3)
     assert run.posterior.particles.theta.abs().std() == pytest.approx(0.071, rel=0.2)
     assert run.simulations.query("stage == 3").theta.abs().between(1, 1.8).mean() > 0.8
     with pytest.raises(rd.Error, match="concentrated on its own data"):
@@ -305,7 +304,7 @@ def test_a_flow_from_a_problem_file():
         main(["run", "--budget", "4000", "--seed", "1", "--out", "run", "--workers", "1", "-q"])
     run = rd.load("run")
     assert run.details["estimator"]["network"]["kind"] == "Flow"
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=BIAS)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.15)
     with pytest.raises(SystemExit, match="0"):
         main(["check", "--budget", "0", "--bank", "run"])
 
@@ -314,7 +313,7 @@ def test_a_run_of_several_rounds_can_be_trained_again_for_any_data():
     settings = {"budget": 4000, "out": "run"}
     fit(noisy_parameter(rd.batched(add_noise)), rd.NPE(2, ensemble=1, depth=2), **settings)
     run = fit(noisy_parameter(rd.batched(add_noise)), SMALL, **settings)
-    assert_matches(run.given(3.5), "theta", 3.5, 0.8, bias=BIAS)
+    assert_matches(run.given(3.5), "theta", 3.5, 0.8)
 
 
 def test_threads_change_no_result(monkeypatch):

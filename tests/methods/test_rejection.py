@@ -37,7 +37,7 @@ def test_a_stored_table_is_cut_again_without_its_code():
     np.testing.assert_array_equal(again.posterior.particles, expected[["theta", "double"]])
     assert again.stages.accepted.item() == len(expected)
     assert_differs(first.posterior, "theta", 6.5, 0.85)
-    assert_matches(again.posterior, "theta", 6.5, 0.85)
+    assert_matches(again.posterior, "theta", 6.5, 0.85, error=0.1)
     assert len(rd.load("run").posterior.weights) == 500
     with pytest.raises(rd.Error, match="Did you mean 'noise'"):
         rd.recut(first, summaries=["nosie"])
@@ -52,8 +52,8 @@ def test_the_same_folder_takes_another_tolerance_for_free():
 
 def test_learned_summaries_see_through_distractors():
     run = fit(PROBLEM, rd.Rejection(keep=500), budget=20_000)
-    assert_matches(rd.recut(run, distance=rd.Learned()).posterior, "theta", 6.5, 0.8, bias=0.05)
-    assert_differs(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+    assert_matches(rd.recut(run, distance=rd.Learned()).posterior, "theta", 6.5, 0.8, error=0.25)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, error=0.25)
 
 
 def test_a_run_interrupted_in_its_only_batch_can_be_cut():

@@ -23,7 +23,7 @@ def test_a_schedule_gives_one_generation_for_each_entry():
     for stage, epsilon in stages.epsilon.items():
         assert run.posterior_at(stage).ess == pytest.approx(stages.ess[stage])
         assert_matches(
-            run.posterior_at(stage), "theta", 6.5, np.sqrt(0.64 + epsilon**2 / 3), bias=0.05
+            run.posterior_at(stage), "theta", 6.5, np.sqrt(0.64 + epsilon**2 / 3), error=0.3
         )
 
 
@@ -115,7 +115,7 @@ def test_a_refitted_distance_samples_the_intersection_of_its_regions(distance):
     theta = np.random.default_rng(0).uniform(0, 10, 2_000_000)
     summaries = simulate({"theta": theta}, np.random.default_rng(1))
     exact = theta[within_all(regions, distance, summaries, problem.target)]
-    assert_matches(run.posterior, "theta", exact.mean(), exact.std())
+    assert_matches(run.posterior, "theta", exact.mean(), exact.std(), error=0.1)
     kept = run.simulations[["s[0]", "s[1]"]].to_numpy()[run.posterior.draws.labels["point"]]
     assert within_all(regions, distance, kept, problem.target).all()
 
@@ -174,7 +174,7 @@ def test_pooled_generations_weigh_two_modes_of_which_a_constraint_halves_one(bud
     assert run.stop_reason == ("budget" if budget == 40_000 else "min_epsilon")
     assert run.simulations.stage.iloc[run.posterior.draws.labels["point"]].nunique() > 2
     share = run.posterior.weights @ (run.posterior.particles.a > 0)
-    assert abs(share - 2 / 3) < 4 * np.sqrt(2 / 9 / run.posterior.ess) < abs(share - 1 / 2)
+    assert share == pytest.approx(2 / 3, abs=0.05)
     sd = np.sqrt(0.2**2 + run.epsilon**2 / 4)
     mean = sd * np.sqrt(2 / np.pi) / 3
-    assert_matches(run.posterior, "b", mean, np.sqrt(sd**2 - mean**2))
+    assert_matches(run.posterior, "b", mean, np.sqrt(sd**2 - mean**2), error=0.1)

@@ -20,7 +20,7 @@ def test_a_flag_rules_out_the_parameters_that_never_raise_it(method, budget):
     problem = rd.Problem(prior, flagged, {"x": 0.5, "flag": 1})
     posterior = fit(problem, method, budget=budget).posterior
     assert posterior.quantile(0.01)["b"] > 0.96
-    assert_matches(posterior, "a", 0.5, 0.05, bias=0.05)
+    assert_matches(posterior, "a", 0.5, 0.05, error=0.3)
 
 
 def test_one_event_rules_out_the_least_rates_and_failures_still_count():
@@ -32,7 +32,9 @@ def test_one_event_rules_out_the_least_rates_and_failures_still_count():
     prior = {"a": rd.Uniform(0, 1), "log_rate": rd.Uniform(-5, 0)}
     posterior = fit(rd.Problem(prior, simulate, {"x": 0.5, "events": 1}), budget=3000).posterior
     rate, a = np.logspace(-5, 0, 1001), np.linspace(0, 1, 1001)
-    assert_matches(posterior, "log_rate", *moments(np.log10(rate), rate / np.exp(rate)), kurtosis=7)
+    assert_matches(
+        posterior, "log_rate", *moments(np.log10(rate), rate / np.exp(rate)), error=0.3, kurtosis=7
+    )
     shape = np.exp(-((a - 0.5) ** 2) / 2)
-    assert_matches(posterior, "a", *moments(a, a * shape))
-    assert_differs(posterior, "a", *moments(a, shape))
+    assert_matches(posterior, "a", *moments(a, a * shape), error=0.3)
+    assert_differs(posterior, "a", *moments(a, shape), error=0.3)

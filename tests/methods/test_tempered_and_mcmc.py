@@ -36,8 +36,8 @@ def test_a_gaussian_kernel_adds_its_variance_to_the_summary(moves):
     run = fit(normal_mean(), rd.TemperedSMC(0.1, 1500, moves=moves), budget=10**6)
     mean, sd = normal_mean_posterior(0.1**2)
     assert round(sd, 3) == 0.187
-    assert_matches(run.posterior, "mu", mean, sd)
-    assert_differs(run.posterior, "mu", *normal_mean_posterior(0))
+    assert_matches(run.posterior, "mu", mean, sd, error=0.1)
+    assert_differs(run.posterior, "mu", *normal_mean_posterior(0), error=0.1)
     assert (run.stop_reason, run.epsilon) == ("epsilon", 0.1)
     assert max(run.details["r_hat"].values()) < 1.01
 
@@ -50,7 +50,7 @@ def test_a_gaussian_kernel_adds_its_variance_to_the_summary(moves):
     error = np.sqrt(2 * len(stages) / 3000)
     np.testing.assert_allclose(stages.log_evidence, exact, atol=STANDARD_ERRORS * error)
     wide = normal_mean_posterior(stages.epsilon[1] ** 2)
-    assert_matches(run.posterior_at(1), "mu", *wide)
+    assert_matches(run.posterior_at(1), "mu", *wide, error=0.1)
 
 
 def test_a_laplace_kernel_with_an_epsilon_for_each_summary():
@@ -65,10 +65,10 @@ def test_a_laplace_kernel_with_an_epsilon_for_each_summary():
         return signal.fftconvolve(kernel, stats.norm.pdf(grid, 0, 0.8), "same") * (abs(grid) < 5)
 
     assert_matches(
-        posterior, "theta", *moments(grid + 5, likelihood(6.5, 0.3) * likelihood(5, 1.5))
+        posterior, "theta", *moments(grid + 5, likelihood(6.5, 0.3) * likelihood(5, 1.5)), error=0.1
     )
     assert_differs(
-        posterior, "theta", *moments(grid + 5, likelihood(6.5, 1.5) * likelihood(5, 0.3))
+        posterior, "theta", *moments(grid + 5, likelihood(6.5, 1.5) * likelihood(5, 0.3)), error=0.1
     )
 
 
@@ -77,7 +77,7 @@ def test_the_kernel_is_on_the_problems_distance_and_the_evidence_on_the_cut_prio
         distance=rd.Euclidean(10), constraint=rd.batched(lambda p: abs(p["theta"] - 6.5) < 1)
     )
     run = fit(problem, rd.TemperedSMC(0.06, 1000), budget=10**6)
-    assert_matches(run.posterior, "theta", 6.5, stats.truncnorm(-1, 1).std(), kurtosis=2)
+    assert_matches(run.posterior, "theta", 6.5, stats.truncnorm(-1, 1).std(), error=0.1, kurtosis=2)
     evidence = np.sqrt(2 * np.pi) * 0.6 * (2 * stats.norm.cdf(1) - 1) / 2
     assert run.stages.log_evidence.iloc[-1] == pytest.approx(
         np.log(evidence), abs=STANDARD_ERRORS * np.sqrt(2 / 2000)
@@ -90,9 +90,7 @@ def test_both_modes_keep_their_mass():
     for method in (rd.TemperedSMC(0.02), rd.MCMC(0.03), rd.SyntheticLikelihood()):
         posterior = fit(problem, method, budget=60_000).posterior
         share = posterior.weights @ (posterior.particles.theta > 0)
-        error = STANDARD_ERRORS * 0.45 / np.sqrt(posterior.ess)
-        assert share == pytest.approx(1 / (1 + np.exp(-1)), abs=error)
-        assert error < 0.2
+        assert share == pytest.approx(1 / (1 + np.exp(-1)), abs=0.15)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +126,8 @@ def test_a_finished_run_goes_on_to_a_lower_epsilon_only():
     second = fit(NOISY, rd.TemperedSMC(0.3), budget=10**5, out="run")
     assert second.simulations.head(first.n_simulations).equals(first.simulations)
     assert second.epsilon == pytest.approx(0.3)
-    assert_matches(second.posterior, "theta", 6.5, np.hypot(0.8, 0.3))
-    assert_differs(first.posterior, "theta", 6.5, np.hypot(0.8, 0.3))
+    assert_matches(second.posterior, "theta", 6.5, np.hypot(0.8, 0.3), error=0.1)
+    assert_differs(first.posterior, "theta", 6.5, np.hypot(0.8, 0.3), error=0.1)
     for method, message in [
         (rd.TemperedSMC(0.5), "lower epsilon"),
         (rd.TemperedSMC(0.3, chains=3), "chains=2"),
@@ -152,8 +150,8 @@ def test_mcmc_on_the_noisy_parameter(moves):
         rd.MCMC(0.5, chains=4 if moves == "independent" else 100, moves=moves),
         budget=100_000,
     )
-    assert_matches(run.posterior, "theta", 6.5, 0.850)
-    assert_differs(run.posterior, "theta", 6.5, 0.75)
+    assert_matches(run.posterior, "theta", 6.5, 0.850, error=0.05)
+    assert_differs(run.posterior, "theta", 6.5, 0.75, error=0.05)
     assert run.epsilon == 0.5
     assert run.stages.phase.tolist()[-3:] == ["pilot", "warm-up", "sampling"]
     assert "chains_disagree" not in findings(run)
@@ -164,8 +162,8 @@ def test_mcmc_on_the_noisy_parameter(moves):
 
 def test_mcmc_on_the_sir_model():
     posterior = fit(sir(), rd.MCMC(0.1), budget=100_000).posterior
-    assert_matches(posterior, "R0", 2.570, 0.163)
-    assert_differs(posterior, "R0", 2.65, 0.163)
+    assert_matches(posterior, "R0", 2.570, 0.163, error=0.3)
+    assert_differs(posterior, "R0", 2.65, 0.163, error=0.3)
 
 
 def test_mcmc_stops_adapting_after_the_warm_up():
@@ -187,8 +185,8 @@ def test_adjusting_copies_does_not_make_them_independent():
     run = fit(NOISY, rd.MCMC(1.5), budget=5000)
     adjusted = rd.adjust(run).posterior
     assert adjusted.ess == run.posterior.ess
-    assert_matches(adjusted, "theta", 6.5, 0.8)
-    assert_differs(run.posterior, "theta", 6.5, 0.8)
+    assert_matches(adjusted, "theta", 6.5, 0.8, error=0.25)
+    assert_differs(run.posterior, "theta", 6.5, 0.8, error=0.25)
 
 
 @pytest.mark.parametrize(

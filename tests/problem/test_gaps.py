@@ -94,8 +94,8 @@ def test_the_posterior_rests_on_the_observed_entries_alone(distance):
     run = fit(problem, rd.Rejection(keep=100), budget=10_000)
     mean = np.nanmean(problem.observed)
     assert run.n_failed == 0
-    assert_matches(run.posterior, "theta", mean, 4**-0.5, bias=0.15)
-    assert_differs(run.posterior, "theta", mean, 16**-0.5, bias=0.15)
+    assert_matches(run.posterior, "theta", mean, 4**-0.5, error=0.4)
+    assert_differs(run.posterior, "theta", mean, 16**-0.5, error=0.4)
 
 
 def test_a_loaded_run_with_gaps_is_checked_drawn_exported_and_banked():

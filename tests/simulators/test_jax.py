@@ -23,8 +23,8 @@ def test_a_jitted_simulator_gets_keys_and_is_compiled_for_few_lengths():
     run = fit(noisy_parameter(simulate), method, budget=20_000, workers="auto")
     assert set(lengths) <= {1, 4, 16, 64, 256, 1024}
     assert len(lengths) == len(set(lengths))
-    assert_matches(run.posterior, "theta", 6.5, 0.85)
-    assert_differs(run.posterior, "theta", 6.5, 0.5)
+    assert_matches(run.posterior, "theta", 6.5, 0.85, error=0.15)
+    assert_differs(run.posterior, "theta", 6.5, 0.5, error=0.15)
 
 
 def test_no_two_blocks_share_a_key_and_workers_do_not_deadlock_or_differ():

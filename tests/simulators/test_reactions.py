@@ -52,9 +52,9 @@ def test_a_rate_and_an_initial_count_have_their_exact_posterior():
     assert not findings(run).keys() & {"ignored_summaries", "failures"}
     rate, n = np.meshgrid(np.linspace(0.1, 1, 1000), np.arange(5, 21))
     likelihood = stats.binom.pmf(4, n, np.exp(-rate))
-    assert_matches(run.posterior, "lambda", *moments(rate, likelihood))
-    assert_matches(run.posterior, "n", *moments(n, likelihood), kurtosis=5)
-    assert_differs(run.posterior, "n", 12.5, 4.61, kurtosis=5)
+    assert_matches(run.posterior, "lambda", *moments(rate, likelihood), error=0.05)
+    assert_matches(run.posterior, "n", *moments(n, likelihood), error=0.05, kurtosis=5)
+    assert_differs(run.posterior, "n", 12.5, 4.61, error=0.05, kurtosis=5)
 
     with pytest.raises(rd.SimulationError, match=r"rd\.Integer"):
         fit(problem.replace(prior=prior | {"n": rd.Uniform(5, 20)}), rd.Rejection(), budget=100)

@@ -116,8 +116,8 @@ def test_a_calibration_has_the_exact_posterior_and_travels_without_its_file():
     half_life = np.linspace(0.3, 3, 1000)
     error = stats.norm(10 * 0.5 ** (1 / half_life), 0.5)
     mean, sd = moments(half_life, error.cdf(5.3) - error.cdf(4.7))
-    assert_matches(here.posterior, "half_life", mean, sd, kurtosis=4)
-    assert_differs(here.posterior, "half_life", 1.1 * mean, sd, kurtosis=4)
+    assert_matches(here.posterior, "half_life", mean, sd, error=0.3, kurtosis=4)
+    assert_differs(here.posterior, "half_life", 1.1 * mean, sd, error=0.3, kurtosis=4)
 
 
 def test_a_run_resumes_if_its_integration_differs_only_within_the_solvers_error(monkeypatch):

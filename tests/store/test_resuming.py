@@ -98,7 +98,7 @@ def test_allowed_changes_to_the_question_give_the_new_questions_answer(method, c
     fit(noisy_parameter(), method, budget=3000, out="run")
     run = fit(noisy_parameter(**changes), method, budget=15_000, out="run", allow_changes=True)
     assert run.n_simulations == 15_000
-    assert_matches(run.posterior, "theta", mean, 0.8, bias=0.05)
+    assert_matches(run.posterior, "theta", mean, 0.8, error=0.35)
     assert_identical(fit(noisy_parameter(**changes), method, budget=15_000, out="run"), run)
 
 
@@ -215,4 +215,4 @@ def test_a_summary_that_changes_the_datas_own_does_not_keep_the_old_table():
     fit(noisy_parameter(), rd.Rejection(), budget=3000, out="run")
     halved = noisy_parameter(summary=lambda x: x / 2)
     run = fit(halved, rd.Rejection(keep=100), budget=5000, out="run", allow_changes=True)
-    assert_matches(run.posterior, "theta", 6.5, 0.8, bias=0.05)
+    assert_matches(run.posterior, "theta", 6.5, 0.8, error=0.4)
