@@ -190,12 +190,12 @@ def test_a_narrow_mode_far_from_the_broad_one_keeps_its_share():
 
 
 def test_the_ess_counts_the_emulators_error_and_is_stored():
-    posteriors = [fit(noisy, budget=200, seed=seed, out=str(seed)).posterior for seed in range(16)]
+    posteriors = [fit(noisy, budget=90, seed=seed, out=str(seed)).posterior for seed in range(16)]
     scores = [(p.mean().theta - 6.5) / 0.8 * p.ess**0.5 for p in posteriors]
     # Chance alone moves the root mean square of 16 standard scores by 0.18.
     assert 0.3 < np.sqrt(np.mean(np.square(scores))) < 1.7
     loaded = rd.load("0").posterior
-    assert loaded.ess == posteriors[0].ess < 200
+    assert loaded.ess == posteriors[0].ess < 90
     assert loaded.monte_carlo_ess == posteriors[0].monte_carlo_ess > 2000
 
 

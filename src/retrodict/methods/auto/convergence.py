@@ -18,8 +18,6 @@ from retrodict.stats.weights import effective_size, normalise
 # These were chosen on problems with exact answers: see docs/verdict.md.
 _MOST_ERROR, _MOST_DISAGREEMENT = 0.4, 1.0  # in posterior sds
 _SIMULATIONS_PER_PARAMETER, _ROWS_PER_FEATURE = 2, 45
-# A likelihood that was tempered further than this was found to say nothing, and left out.
-_NEGLIGIBLE_POWER = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,10 @@ class Convergence:
         moves = np.array([_moves(x, refit - whole) for refit in selection.jackknife(z)])
         of_means, of_widths = ((len(moves) - 1) * moves.var(axis=0)).mean(axis=1)
         drift = np.abs(moves[:, 0].mean(axis=0)).mean()
-        widening = best.score.power**-0.5 - 1 if best.score.power > _NEGLIGIBLE_POWER else 0
+        # The variance of a log likelihood over its posterior is a half or more, unless it is the
+        # prior that sets the width. Then tempering hardly matters.
+        influence = min(2 * np.var(whole - best.emulator.log_chance(z)), 1)
+        widening = influence * (best.score.power**-0.5 - 1)
         error = float(np.sqrt(of_means + of_widths + drift**2 + 3 * widening**2))
         rivals = [rival for rival in selection.candidates[1:] if not rival.trails(best)]
         gaps = [np.abs(_moves(x, rival.log_likelihood(z) - whole)[0]).mean() for rival in rivals]

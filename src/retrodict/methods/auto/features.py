@@ -38,7 +38,7 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
     if not len(columns):
         noise = rng.standard_normal((len(x), 1))
         return Features(noise, noise)
-    limit = max(x.shape[1] + 2, MOST_FEATURES)
+    limit = most_features(x.shape[1])
     clear = changes_spread = np.zeros(len(columns), bool)
     if len(columns) > min(limit, max(_FEW_ENOUGH_TO_KEEP, x.shape[1])):
         ranks = rank_shares(sample[:, columns])
@@ -56,6 +56,11 @@ def features(x: Floats, summaries: Floats, observed: Floats, rng: np.random.Gene
     y = y[:, _independent(y[: len(basis)])]
     noise = _NOISE_FLOOR * rng.standard_normal(y[:-1].shape)
     return Features((y[:-1] - y[-1]) / y[:-1].std(axis=0) + noise, full)
+
+
+def most_features(inputs: int) -> int:
+    """More summaries are projected on to this many."""
+    return max(inputs + 2, MOST_FEATURES)
 
 
 def _inform(ranks: Floats, x: Floats) -> bool:

@@ -13,7 +13,8 @@ from retrodict.methods.auto.chain_rule.sequences import (
     with_samples_sorted,
 )
 from retrodict.methods.auto.conditioning import same_regime
-from retrodict.methods.auto.features import MOST_FEATURES
+from retrodict.methods.auto.features import most_features
+from retrodict.methods.auto.inputs import count_inputs
 from retrodict.methods.auto.regression import RegressionEmulator
 from retrodict.methods.auto.training_set import worth_training_on
 from retrodict.methods.auto.validation import Score, Validation
@@ -83,7 +84,8 @@ class Selection:
         self._sequences = [
             s.tested_for_order(table.summaries[some], table.z[some], rng) for s in sequences
         ]
-        is_long, is_open = size > MOST_FEATURES, not kinds or purpose == "review"
+        is_long = size > most_features(count_inputs(prior))
+        is_open = not kinds or purpose == "review"
         chains = list(_CHAINS) if is_long and is_open else [k for k in kinds if k in _CHAINS]
 
         regression = None
