@@ -284,3 +284,16 @@ def test_pooled_weights_allow_for_what_a_constraint_cut_from_each_proposal():
     assert pooled_mean(batches) == pytest.approx(stats.halfnorm.mean(), abs=0.03)
     forgetful = [Batch(0, 0, Points(b.z, b.points.proposal), b.summaries) for b in batches]
     assert pooled_mean(forgetful) < stats.halfnorm.mean() - 0.1
+
+
+def test_a_tempered_region_is_the_posterior_under_a_power_of_a_normal_likelihood():
+    rng, precision, data = np.random.default_rng(0), np.array([[9.0, 4], [4, 3]]), [1.0, -2]
+
+    def posterior(power):
+        covariance = np.linalg.inv(np.eye(2) + power * precision)
+        mean = covariance @ (power * precision) @ data
+        return GaussianMixture(np.ones(1), mean[None], np.linalg.cholesky(covariance)[None])
+
+    found = Region.of(posterior(1), 0, rng).tempered(0.3, rng).proposal.mixture
+    np.testing.assert_allclose(found.means, posterior(0.3).means, atol=1e-6)
+    np.testing.assert_allclose(found.covariances, posterior(0.3).covariances, atol=1e-6)

@@ -153,3 +153,23 @@ def test_too_many_outputs_are_refused_before_any_simulation():
     problem = noisy_parameter(lambda p, rng: pytest.fail("simulated"), observed=np.zeros(25_001))
     with pytest.raises(rd.SettingsError, match=r"25,001 numbers.*at most 25,000.*`summary`"):
         fit(problem, budget=BUDGET)
+
+
+def test_a_scalar_that_contradicts_the_series_is_named():
+    def simulate(params, rng):
+        decay = rng.normal(params["theta"] * np.exp(-np.arange(30) / 10), 0.5)
+        return {"decay": decay, "assay": rng.normal(params["theta"], 0.3)}
+
+    observed = simulate({"theta": 4}, np.random.default_rng(1)) | {"assay": 7.0}
+    run = fit(noisy_parameter(simulate, observed=observed), budget=300)
+    assert [finding.code for finding in run.verdict.warnings] == ["misfit"]
+    assert "assay (7 against" in findings(run)["misfit"]
+
+
+def test_a_narrow_pulse_that_few_simulations_came_near_has_not_converged():
+    def simulate(params, rng):
+        return rng.normal(params["height"] * np.exp(-((np.arange(80) - params["day"]) ** 2) / 1.3))
+
+    observed = simulate({"height": 6, "day": 51.3}, np.random.default_rng(1))
+    problem = rd.Problem(uniform(height=(0, 10), day=(0, 79)), simulate, observed)
+    assert "not_converged" in findings(fit(problem, budget=BUDGET))

@@ -48,6 +48,21 @@ class Region:
         proposal = Proposal(replace(mixture, factors=factor * mixture.factors))
         return type(self)(proposal, self.level - mixture.means.shape[1] * float(np.log(factor)))
 
+    def tempered(self, power: float, rng: np.random.Generator) -> Self:
+        """Each component as it would be with its likelihood raised to a power below one.
+
+        The components keep their weights. Tempering the whole would give most of the mass to any
+        plateau around a narrow peak.
+        """
+        mixture = self.proposal.mixture
+        assert mixture is not None
+        variances, axes = np.linalg.eigh(mixture.covariances)
+        growth = 1 / (power + (1 - power) * np.minimum(variances, 1))
+        means = np.einsum("kia,ka,kja,kj->ki", axes, power * growth, axes, mixture.means)
+        factors = safe_cholesky(axes * (growth * variances)[:, None] @ axes.swapaxes(1, 2))
+        wider = replace(mixture, means=means, factors=factors)
+        return self.of(wider, self.proposal.prior_share, rng)
+
     def mixture(self, dimension: int) -> GaussianMixture:
         standard = GaussianMixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
         return self.proposal.mixture or standard

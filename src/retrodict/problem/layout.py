@@ -458,7 +458,8 @@ def as_numbers(value: Any, subject: str) -> Floats:
     except (TypeError, ValueError) as error:
         raise LayoutError(
             f"{subject} cannot be read as numbers of one shape ({error}). Give a `summary` "
-            "that turns it into a number, an array, a Series, a DataFrame or a dict of those"
+            "that turns it into a number, an array, a Series, a DataFrame or a dict of those. Code "
+            "a choice as 0, 1, 2 and so on, not as text"
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from itertools import filterfalse
 from numbers import Real
 from typing import Any
 
@@ -82,9 +83,7 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[s
 
     old, new = rebuild_target(stored), rebuild_target(current)
     if not old.has_columns_of(new):
-        found["layout"] = (
-            f"the observed summaries are {listing(new.names)}, but were {listing(old.names)}"
-        )
+        found["layout"] = _change_of_layout(old.names, new.names)
     # Summaries of the same data differ in their last digits from one machine to another.
     elif len(moved := np.flatnonzero(~np.isclose(old.values, new.values, rtol=1e-11, atol=0))):
         changes = (
@@ -106,6 +105,16 @@ def is_same(before: Any, after: Any) -> bool:
     if isinstance(before, float) and isinstance(after, float):
         return bool(np.isclose(before, after, rtol=1e-11, atol=0, equal_nan=True))
     return bool(before == after)
+
+
+def _change_of_layout(before: list[str], after: list[str]) -> str:
+    gone = list(filterfalse(set(after).__contains__, before))
+    added = list(filterfalse(set(before).__contains__, after))
+    if gone and not added:
+        return f"the observed summaries now lack {listing(gone)}"
+    if added and not gone:
+        return f"the observed summaries now also have {listing(added)}"
+    return f"the observed summaries are {listing(after)}, but were {listing(before)}"
 
 
 def _change(before: Any, after: Any) -> str:

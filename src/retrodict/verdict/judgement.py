@@ -39,7 +39,9 @@ def _on_the_posterior(run: Run, told: set[str]) -> list[Finding]:
         return found
     misfits = bool(found) or "misfit" in told
     edges = list(prior_edge.findings(prior, enough, misfits=misfits))
-    found += [*edges, *identification.findings(prior)]
+    found += edges
+    if not misfits:  # else the posterior may be wide because nothing fits
+        found += identification.findings(prior)
     # No tolerance or interval can be right for data that the model does not produce.
     if enough and not misfits:
         wide = list(width.wide_tolerance(prior, near))

@@ -10,7 +10,7 @@ from retrodict.methods.auto.chain_rule.emulator import ChainRuleEmulator
 from retrodict.methods.auto.chain_rule.residuals import misfit_of_residuals
 from retrodict.methods.auto.chain_rule.sequences import MOST_SCALARS
 from retrodict.methods.auto.convergence import Convergence, not_converged
-from retrodict.methods.auto.misfit import far_beyond, misfit_finding
+from retrodict.methods.auto.misfit import far_beyond, misfit_finding, misfit_of_scalars
 from retrodict.methods.auto.nearest import Forgiving, Nearest, smoothed, wanted_ess
 from retrodict.methods.auto.regression import RegressionEmulator
 from retrodict.methods.auto.selection import AnyEmulator, Purpose, Selection
@@ -72,8 +72,6 @@ class Analysis:
             best = self._selection.best
             emulator = best.emulator
             power = min(max((_BUDGET_OF_FULL_POWER / self._context.budget) ** 0.3, _LEAST_POWER), 1)
-            if isinstance(emulator, ChainRuleEmulator):
-                power *= _CHAIN_RULE_SHARE
             powers = power, min(power, best.score.power)
             count = self._affordable(_CELLS_TO_STEER // emulator.cost, _DRAWS_TO_STEER)
             if particles := self._sample(emulator, powers, count):
@@ -103,7 +101,7 @@ class Analysis:
         """A smooth emulator passes over a narrow mode, but a simulation may have hit it."""
         region = Region.around(guide, len(guide), 1.0, _PRIOR_SHARE, self._rng)
         if isinstance(emulator, ChainRuleEmulator):
-            return region
+            return region.tempered(_CHAIN_RULE_SHARE, self._rng)
         lost = self._table.z[emulator.unexpected_matches()[:500]]
         lost = lost[~region.contains(lost)]
         if not len(lost):
@@ -145,8 +143,10 @@ class Analysis:
         return self._emulated(self._selection, particles, self._affordable(count, 2000))
 
     def _emulated(self, selection: Selection, particles: Particles, to_judge_by: int) -> Estimate:
-        context, z, best = self._context, particles.points, selection.best
-        convergence = Convergence.of(selection, z[:to_judge_by], self._table, self._prior)
+        target, z, best = self._context.target, particles.points, selection.best
+        convergence = Convergence.of(
+            selection, z[:to_judge_by], self._table, self._prior, self._rng
+        )
         details: dict[str, Any] = {
             "emulator": best.emulator.describe(),
             "coverage": {"emulate": best.score.coverage},
@@ -157,10 +157,14 @@ class Analysis:
         if isinstance(best.emulator, ChainRuleEmulator):
             details["residuals_tested"] = best.emulator.modelled(len(self._observed))
             if not convergence.unexplored:
-                findings = misfit_of_residuals(best.emulator, z, context.target, self._rng)
+                findings = (
+                    misfit_of_residuals(best.emulator, z, target, self._rng)
+                    if best.emulator.scalars.explains_data(z)
+                    else [misfit_of_scalars(self._table, selection.scalar_columns, z, target)]
+                )
         # Emulators must disagree on data that no simulation is like, so a misfit explains that.
         if not findings and (why := convergence.unexplored or convergence.imprecise):
-            findings = [not_converged(why, context.budget)]
+            findings = [not_converged(why, self._context.budget)]
         if best.score.power < 1:
             findings.append(_widened(best.score.power, best.score.coverage))
         if len(z) < _DRAWS:

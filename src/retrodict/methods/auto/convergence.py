@@ -8,8 +8,8 @@ import numpy as np
 from retrodict.arrays import Floats
 from retrodict.methods.auto.inputs import Inputs
 from retrodict.methods.auto.regression import RegressionEmulator
-from retrodict.methods.auto.selection import Selection
-from retrodict.methods.region import Table
+from retrodict.methods.auto.selection import AnyEmulator, Selection
+from retrodict.methods.region import Region, Table
 from retrodict.problem.prior import Prior
 from retrodict.results.findings import Finding
 from retrodict.stats.annealing import envelope
@@ -18,6 +18,7 @@ from retrodict.stats.weights import effective_size, normalise
 # These were chosen on problems with exact answers: see docs/verdict.md.
 _MOST_ERROR, _MOST_DISAGREEMENT = 0.4, 1.0  # in posterior sds
 _SIMULATIONS_PER_PARAMETER, _ROWS_PER_FEATURE = 2, 45
+_LEAST_SHARE_NEAR, _POWER_OF_NEARNESS = 0.25, 0.15
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Convergence:
     imprecise: str
 
     @classmethod
-    def of(cls, selection: Selection, z: Floats, table: Table, prior: Prior) -> Self:
+    def of(
+        cls, selection: Selection, z: Floats, table: Table, prior: Prior, rng: np.random.Generator
+    ) -> Self:
         """By the grouped jackknife (Kott 2001), at the posterior's draws `z`."""
         best, x = selection.best, Inputs(prior, "value", z)(z)[0]
         x = x[:, x.any(axis=0)] if x.any() else x
@@ -71,9 +74,19 @@ class Convergence:
                 f"the summaries' noise is far from normal, and {len(regression.rows):,} "
                 "simulations are too few to learn how it depends on the parameters"
             )
+        elif (share := _share_near(best.emulator, z, table, rng)) < _LEAST_SHARE_NEAR:
+            imprecise = f"only {share:.0%} of the simulations that trained the emulator lie near it"
         # Three refits can agree by luck, but no mean is known better than by all the simulations.
         variance = of_means + 1 / int(best.emulator.describe()["simulations"])
         return cls(float(variance), error, _unexplored(regression, z, table), imprecise)
+
+
+def _share_near(emulator: AnyEmulator, z: Floats, table: Table, rng: np.random.Generator) -> float:
+    """Networks that mostly saw other parameters all blur the posterior alike, so refits agree."""
+    if isinstance(emulator, RegressionEmulator):
+        return 1.0
+    near = Region.around(z, len(z), 1.0, 0.0, rng).tempered(_POWER_OF_NEARNESS, rng)
+    return float(near.contains(table.z[emulator.data.rows]).mean())
 
 
 def _unexplored(regression: RegressionEmulator | None, z: Floats, table: Table) -> str:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from retrodict.arrays import Floats, Mask
+from retrodict.arrays import Floats, Ints, Mask
 from retrodict.errors import listing
+from retrodict.methods.region import Table
+from retrodict.problem.target import Target
 from retrodict.results.findings import Finding
 from retrodict.stats.scales import constant_columns, robust_scale
 
@@ -20,10 +22,7 @@ def far_beyond(summaries: Floats, observed: Floats) -> Mask:
 
 
 def misfit_finding(nearest: Floats, observed: Floats, names: list[str]) -> Finding:
-    centre = np.median(nearest, axis=0)
-    gaps = np.abs(observed - centre) / (robust_scale(nearest) + 1e-9 * np.abs(observed) + 1e-100)
-    worst = [i for i in np.argsort(-gaps)[:3] if gaps[i] >= min(3, gaps.max())]
-    culprits = listing(f"{names[i]} ({observed[i]:.4g} against {centre[i]:.4g})" for i in worst)
+    culprits = _furthest_off(nearest, observed, names)
     return Finding(
         "misfit",
         "The data lie outside what the simulator produced, at any parameters tried. They differ "
@@ -31,3 +30,30 @@ def misfit_finding(nearest: Floats, observed: Floats, names: list[str]) -> Findi
         "which parameters come closest, not that the model is right. Add the noise or mechanism "
         "that the model lacks, widen the prior, or leave those summaries out.",
     )
+
+
+def misfit_of_scalars(table: Table, columns: Ints, z: Floats, target: Target) -> Finding:
+    """For the summaries beside a series or sample, at the posterior's draws `z`."""
+    rows = np.flatnonzero(table.ok)
+    distances = np.square((table.z[rows] - z.mean(axis=0)) / (z.std(axis=0) + 1e-12)).sum(axis=1)
+    nearest = table.summaries[np.ix_(rows[np.argsort(distances)[:30]], columns)]
+    culprits = _furthest_off(nearest, target.values[columns], [target.names[j] for j in columns])
+    return Finding(
+        "misfit",
+        f"The data are unlike what the model produces at the best parameters, in {culprits}. The "
+        "posterior is a compromise between parts of the data that disagree. Check those values, "
+        "or add the noise or mechanism that the model lacks.",
+    )
+
+
+def _furthest_off(nearest: Floats, observed: Floats, names: list[str]) -> str:
+    centre = np.median(nearest, axis=0)
+    gaps = np.abs(observed - centre) / (robust_scale(nearest) + 1e-9 * np.abs(observed) + 1e-100)
+    worst = [i for i in np.argsort(-gaps)[:3] if gaps[i] >= min(3, gaps.max())]
+    return listing(f"{names[i]} ({_against(observed[i], centre[i])})" for i in worst)
+
+
+def _against(first: float, second: float) -> str:
+    """With enough digits to show the difference."""
+    digits = next((n for n in range(4, 17) if f"{first:.{n}g}" != f"{second:.{n}g}"), 4)
+    return f"{first:.{digits}g} against {second:.{digits}g}"

@@ -66,6 +66,7 @@ class Selection:
     Attributes:
         candidates: the fitted emulators, the best first.
         kinds: those still in the running.
+        scalar_columns: the summaries that are in no series or sample.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Selection:
     ) -> None:
         self._table, self._prior, self._target, self._rng = table, prior, target, rng
         self._final, size = purpose == "conclude", len(target.values)
-        sequences, self._scalar_columns = sequences_in(target)
+        sequences, self.scalar_columns = sequences_in(target)
         some = np.flatnonzero(table.ok)[:2000]
         self._sequences = [
             s.tested_for_order(table.summaries[some], table.z[some], rng) for s in sequences
@@ -119,7 +120,7 @@ class Selection:
         if isinstance(emulator, RegressionEmulator):
             whole, columns, found = emulator, np.arange(len(self._target.values)), np.zeros(1)
         else:
-            whole, columns, found = emulator.scalars, self._scalar_columns, emulator.by_member(z)
+            whole, columns, found = emulator.scalars, self.scalar_columns, emulator.by_member(z)
         rows, view = whole.given_rows[:_MOST_ROWS_TO_REFIT], self._view(columns)
         refits = [
             self._regression(view, np.delete(rows, np.s_[k::_FOLDS]), whole.ok, quick=True)
@@ -162,8 +163,8 @@ class Selection:
         is_near = table.keys <= max(reach, np.sort(table.keys[table.ok])[:60].max())
         rows, ok = np.flatnonzero(is_near), is_near & table.ok
         ok[ok] = same_regime(table.summaries[ok], self._target.values, self._prior)
-        view = self._view(self._scalar_columns)
-        if len(self._scalar_columns):
+        view = self._view(self.scalar_columns)
+        if len(self.scalar_columns):
             fewer = np.intersect1d(rows, self._rows_for(view))
             rows = fewer if 3 * ok[fewer].sum() > ok.sum() else rows
         return self._regression(view, rows, ok)
@@ -215,7 +216,7 @@ class Selection:
             self._table,
             rows,
             self._sequences,
-            self._scalar_columns,
+            self.scalar_columns,
             self._prior,
             observed,
             self._rng,
