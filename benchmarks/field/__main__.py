@@ -99,4 +99,5 @@ if __name__ == "__main__":
     if not problems.DATA.is_dir():
         raise SystemExit(f"The problems and their answers are missing from {problems.DATA}.")
     names = [*problems.source().PROBLEMS, *tasks.TASKS]
-    run_studies("field", [accuracy, coverage, precision, misfit, size], __doc__, names)
+    # `size` comes first, since a child process inherits its parent's peak memory.
+    run_studies("field", [size, accuracy, coverage, precision, misfit], __doc__, names)

@@ -124,11 +124,13 @@ def test_mirrored_modes_are_found_from_the_spread_among_distractors():
 
     signal = np.array([1.2, -0.4, 0.3, -1.5, 0.9, 0.6])
     prior = {"root": rd.Uniform(-3, 3), "size": rd.Derived(rd.batched(lambda p: abs(p["root"])))}
-    run = fit(rd.Problem(prior, simulate, np.r_[np.zeros(60), signal]), budget=2000)
+    observed = np.r_[np.random.default_rng(0).standard_t(2, 60), signal]
+    run = fit(rd.Problem(prior, simulate, observed), budget=2000)
     size = np.linspace(0.3, 3, 1000)
     exact = moments(size, stats.norm.pdf(signal, 0, size[:, None] ** 2).prod(axis=1))
     assert_matches(run.posterior, "size", *exact, error=0.4, kurtosis=7)
-    assert (run.posterior.particles.root > 0).mean() == pytest.approx(0.5, abs=0.15)
+    # An error of one nat between the modes, which are learnt apart, moves their shares by 0.23.
+    assert (run.posterior.particles.root > 0).mean() == pytest.approx(0.5, abs=0.25)
 
 
 def test_hundreds_of_faint_summaries_are_pooled():
