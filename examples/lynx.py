@@ -79,8 +79,9 @@ if __name__ == "__main__":
         problem_for(counts), rd.SyntheticLikelihood(), budget=1_500_000, seed=1
     )
     print(f"\nFrom eleven summaries\n{summarised}")
-    low, middle, high = np.quantile(predicted_periods(run, len(counts)), [0.05, 0.5, 0.95])
-    print(f"\nThe cycle takes {period_of(counts):.1f} years in the data, and {middle:.1f} in the")
-    print(f"posterior predictive (90% of series: {low:.1f} to {high:.1f}).\n")
+    print(f"\nThe cycle takes {period_of(counts):.1f} years in the data.")
+    for name, fitted in (("raw counts", run), ("summaries", summarised)):
+        periods = np.quantile(predicted_periods(fitted, len(counts)), [0.05, 0.5, 0.95])
+        print(f"Predicted from the {name}, 5%, 50% and 95%: {periods.round(1)}")
     models = {"delay": problem_for(counts), "no delay": problem_for(counts, NO_DELAY)}
     print(rd.compare_models(models, budget=100_000, seed=1))
