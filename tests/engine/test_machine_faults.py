@@ -106,7 +106,8 @@ def test_a_worker_that_has_leaked_is_replaced(leak, workers):
         return add_noise(params, rng)
 
     tests = os.getpid()
-    assert_unharmed(reject(simulate, 42, workers=workers))
+    # A worker has room for about 20 leaks, so the first two cannot do all of these.
+    assert_unharmed(reject(simulate, 60, workers=workers))
     assert len(list(Path().glob("worker-*"))) > 2
 
 
